@@ -1,0 +1,1 @@
+"""What a record means: pure functions, with no framework and no I/O."""

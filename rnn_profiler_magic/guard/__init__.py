@@ -1,0 +1,1 @@
+"""The kernel's side of the process boundary: start, watch, limit and end the child."""

@@ -1,0 +1,1 @@
+"""Carries the notebook's objects to the child and their changes back."""

@@ -1,0 +1,1 @@
+"""How a record looks: the live panel, and the HTML and text reports."""

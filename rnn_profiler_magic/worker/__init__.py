@@ -1,0 +1,1 @@
+"""The side that runs the cell and watches its training."""
