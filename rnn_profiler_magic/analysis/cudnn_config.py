@@ -7,8 +7,9 @@ from dataclasses import dataclass
 _CELLS = ("RNN (relu)", "RNN (tanh)", "LSTM", "GRU")
 
 # TensorFlow prints a list of names and then their values. The list grew over the versions, so
-# values are read by name. Both patterns run on text without white space, to undo any wrapping.
-_MODES = re.compile(r"\[rnn_mode,rnn_input_mode,rnn_direction_mode\]:(\d{1,3}),")
+# values are read by name. The patterns run on text without white space, to undo any wrapping.
+_OPENING = "[rnn_mode,rnn_input_mode,rnn_direction_mode]:"
+_MODES = re.compile(r"(\d{1,3}),")
 _SIZES = re.compile(r"\[(num_layers,[a-z_,]{1,200})\]:\[([\d,]{1,150})\]")
 _LONGEST_CONFIG = 1000
 
@@ -36,16 +37,9 @@ class CudnnConfig:
 
 def decode_config(text: str) -> CudnnConfig | None:
     """Return the first complete model config in a log."""
-    start = text.find("[rnn_mode")
-    while start >= 0:
-        following = text.find("[rnn_mode", start + 1)
-        end = start + _LONGEST_CONFIG
-        config = _decode(
-            "".join(text[start : min(end, following) if following > 0 else end].split())
-        )
-        if config is not None:
+    for candidate in "".join(text.split()).split(_OPENING)[1:]:
+        if config := _decode(candidate[:_LONGEST_CONFIG]):
             return config
-        start = following
     return None
 
 

@@ -1,0 +1,328 @@
+"""Turn a log, however it was saved or pasted, into classified and searchable lines."""
+
+import codecs
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from itertools import accumulate, pairwise
+
+
+class Kind(Enum):
+    FATAL = auto()  # native code announcing that it ends the process
+    EXCEPTION = auto()  # the "SomeError: message" line of a traceback
+    QUOTED = auto()  # source and stack frames: code that mentions an error did not raise it
+    RECOVERED = auto()  # reads like an error, but the framework carries on
+    CHATTER = auto()  # progress bars and information
+    OTHER = auto()
+
+
+@dataclass(slots=True)
+class Line:
+    text: str
+    kind: Kind
+    starts_message: bool
+    joint: str | None = None  # what joins it to the line above, if a terminal wrapped it
+
+    @property
+    def is_noise(self) -> bool:
+        return self.kind in (Kind.RECOVERED, Kind.CHATTER)
+
+
+# No failure is blamed on a line that holds one of these. See `Log.find` for the notation.
+RECOVERED = (
+    "Unable to register ... factory",
+    "computation placer already registered",
+    "TF-TRT Warning",
+    "Cannot dlopen some",
+    "Skipping registering GPU devices",
+    "Could not load dynamic library",
+    "Could not find cuda drivers",
+    "failed call to cuInit",
+    "kernel driver does not appear to be running",
+    "could not open file to read NUMA node",
+    "Your kernel may have been built without NUMA support",
+    "ran out of memory ... freed_by_count",
+    "ran out of memory ... not a failure",
+    "Garbage collection: deallocate free memory regions",
+    "failed to alloc ... CUDA_ERROR_OUT_OF_MEMORY",
+    "Allocation of ... system memory",
+    "Skipping optimization due to error while loading function",
+    "this does not indicate an error",
+    "Type inference failed",
+    "OUT_OF_RANGE: End of sequence",
+    "Can't find libdevice directory",
+    "Relying on driver to perform ptx compilation",
+    "Falling back to the CUDA driver for PTX compilation",
+    "will be jit-compiled from PTX",
+    "Skipping the delay kernel",
+    "Delay kernel timed out",
+    "trying fallback algorithms",
+    "Plan failed with a cudnnException ... CUDNN_STATUS_",
+    "is not a recognized feature for this target",
+    "Error in PredictCost",
+    "layout failed: INVALID_ARGUMENT",
+    "Failed to get CPU frequency",
+    "The TensorFlow library wasn't compiled to use",
+    "Falling back to cpu",
+)
+
+# Both styles of native prefix: "2022-05-25 22:23:00.150355: F file.cc:217]" and
+# "F0000 00:00:1798179100.052396 5345 file.cc:976]". People often cut the time off the first.
+_STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: ([IWEF])\b|([IWEF])\d{4} \d\d:\d\d:\d{2,10}\.\d"
+_GLUED_STAMP = re.compile(rf"(?<!\[)(?:{_STAMP})")
+# What a quoting mail or forum, a container runtime or torchrun puts before every line.
+_MARGIN = re.compile(r"(?m)^(?:>(?: |$)|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |\[rank\d+\]: ?)")
+_NATIVE = re.compile(rf"{_STAMP}|([IWEF]) \S{{1,200}}:\d+\]")
+_FATAL = re.compile(
+    r"Check failed:|terminate called|terminating (?:with|due to) uncaught|LLVM ERROR:|OMP: Error #"
+    r"|: Assertion [`'].{1,300} failed|double free or corruption|corrupted (?:size vs|double-)"
+    r"|free\(\): (?:invalid|double)|malloc\(\): |munmap_chunk\(\): |stack smashing detected"
+    r"| F \S{1,200}:\d+\]"
+)
+_EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Interrupt)(?: \(see above[^)]*\))?(?::|$)")
+_FRAME = re.compile(r'File "[^"]*", line \d|File \S+:\d+, in |Cell In ?\[')
+_QUOTED = re.compile(
+    r"(?: +|-+> *)\d+(?: |$)"  # IPython numbers the source lines
+    r"|\s*(?:@ +0x[0-9a-f]+ |>>> |raise \w|except\b.*:$|(?:el)?if .*:$|print\(|assert )"
+)
+_PROGRESS = re.compile(
+    r"Epoch \d+(?:/\d+|: )|\d+/(?:\d+|Unknown) +(?:\[[=>.]|[^\x00-\x7f]|\?|-? ?\d+m?s)"
+    r"|.{0,80}?\d%\|"
+)
+_AFTER_PROGRESS = re.compile(
+    r"Traceback|Killed|Aborted|Segmentation fault|Fatal Python|[A-Z][A-Za-z]{2,40}Error: (?!\d)"
+)
+_PYTHON_WARNING = re.compile(r"(?:.{1,300}?:\d+: )?\w{0,60}Warning: |WARNING:(?:tensorflow|absl)")
+_CHATTER = re.compile(
+    r"WARNING: All log messages before|To enable (?:the following instructions|them in other)"
+    r"|INFO:|\[I [\d:. -]+\w*App\](?!.*Restarter)|Extension modules: |Train on \d|\[\[.*\]\]$"
+    r"|=== Source Location Trace|[\w./-]+\.(?:cc|h):\d+$|(?:pciBusID|coreClock): "
+    r"|Instructions for updating|Process finished with exit code 0$"
+)
+_STARTS_MESSAGE = re.compile(
+    r"Traceback|Fatal Python|Windows fatal|Killed|Aborted|Segmentation|Process finished|\*\*\* "
+    r"|\[[IWEC] \d|(?:WARNING|ERROR):|\w*KernelRestarter|During handling|The above exception"
+    r"|Bus error|Illegal instruction|Floating.point exception|Terminated|Abort trap"
+)
+# The escape byte itself is often spelled out (in JSON, in a repr) or lost (in a paste).
+_ESCAPES = re.compile(
+    r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\^\[|␛)\[[0-9;?]{0,40}[A-Za-z]"
+    r"|\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\ufffd?\[\d{1,2}(?:;\d{1,3}){0,8}m(?![\]s])"
+)
+_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
+_UNSEARCHED = re.compile("[\\s'\"`\\\\\u2018\u2019\u201c\u201d]+")
+_LONGEST_GAP = 300
+_TERMINAL_WIDTHS = range(40, 241)
+
+
+class Log:
+    """The lines of a log, and a search over them that wrapping does not disturb."""
+
+    def __init__(self, raw: str | bytes) -> None:
+        text = _CONTROLS.sub("", _ESCAPES.sub("", _unwrap_json(_decode(raw))))
+        self.lines = list(_classify(_split(_MARGIN.sub("", text.replace("\xa0", " ")))))
+        _mark_wrapped(self.lines)
+        pieces = [
+            "\n" if line.kind is Kind.QUOTED else "\n" * line.starts_message + _squeeze(line.text)
+            for line in self.lines
+        ]
+        self._searched = "".join(pieces)
+        self._starts = [0, *accumulate(map(len, pieces))]
+        self._mark_noise()
+
+    def find(self, phrase: str) -> Iterator[tuple[int, int, int]]:
+        """Yield the first line, last line and offset (for `excerpt`) of each occurrence.
+
+        Case, quotes and white space are ignored, so a phrase is found across a line break, though
+        never across two messages. "..." stands for a short stretch of anything.
+        """
+        for match in _compile(phrase).finditer(self._searched):
+            first = bisect_right(self._starts, match.start()) - 1
+            last = bisect_right(self._starts, match.end() - 1) - 1
+            yield first, last, match.start() - self._starts[first]
+
+    def message_at(self, index: int) -> range:
+        """The lines that were one line before a terminal wrapped them."""
+        first, last = index, index
+        while self.lines[first].joint is not None and not self.lines[first - 1].is_noise:
+            first -= 1
+        while last + 1 < len(self.lines) and self.lines[last + 1].joint is not None:
+            last += 1
+        return range(first, last + 1)
+
+    def excerpt(self, index: int, offset: int, limit: int) -> str:
+        """The message at a line, cut to `limit` characters so that `offset` stays in view."""
+        span = self.message_at(index)
+        parts = [(self.lines[i].joint or "") + self.lines[i].text for i in span]
+        text = "".join(parts).strip()
+        if len(text) <= limit:
+            return text
+        offset += len(_squeeze("".join(parts[: index - span.start])))
+        for gap in _UNSEARCHED.finditer(text):
+            if gap.start() > offset:
+                break
+            offset += len(gap[0])
+        if offset < limit // 2:
+            return text[: limit - 4] + " ..."
+        start = offset - limit // 8
+        return clip(f"{text[: limit // 4]} ... {text[start : start + limit]}", limit)
+
+    def _mark_noise(self) -> None:
+        for phrase in RECOVERED:
+            for first, last, _ in self.find(phrase):
+                if self.lines[first].kind not in (Kind.FATAL, Kind.EXCEPTION):
+                    for line in self.lines[first : last + 1]:
+                        line.kind = Kind.RECOVERED
+        # The other parts of a wrapped line are only folded, and still searched: the guess that
+        # they belong to it must not hide a failure.
+        pairs = list(pairwise(self.lines))
+        for above, line in pairs:
+            if line.joint is not None and above.is_noise and line.kind is Kind.OTHER:
+                line.kind = Kind.CHATTER
+        for above, line in reversed(pairs):
+            if line.joint is not None and line.is_noise and above.kind is Kind.OTHER:
+                above.kind = Kind.CHATTER
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 4] + " ..."
+
+
+def abridge(lines: list[str], limit: int) -> str:
+    """Join lines into about `limit` characters. The end gets most: that is where a run dies."""
+    lines = [clip(line, limit // 10) for line in lines]
+    sizes = [len(line) + 1 for line in lines]
+    if sum(sizes) <= limit:
+        return "\n".join(lines)
+    head = bisect_right(list(accumulate(sizes)), limit // 4)
+    tail = len(lines) - bisect_right(list(accumulate(reversed(sizes))), limit * 3 // 4 - 50)
+    return "\n".join([*lines[:head], f"[... {tail - head} lines left out ...]", *lines[tail:]])
+
+
+def _squeeze(text: str) -> str:
+    return _UNSEARCHED.sub("", text).lower()
+
+
+@cache
+def _compile(phrase: str) -> re.Pattern[str]:
+    # Bounding the gap keeps the search linear in the size of the log.
+    parts = (re.escape(_squeeze(part)) for part in phrase.split("..."))
+    return re.compile(f".{{0,{_LONGEST_GAP}}}?".join(parts))
+
+
+def _decode(raw: str | bytes) -> str:
+    if isinstance(raw, str):
+        return raw
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return raw.decode("utf-32", "replace")
+    # PowerShell's `>` writes UTF-16. ASCII in that encoding has a zero in every other byte.
+    sample = raw[:4096]
+    even, odd = sample[::2].count(0), sample[1::2].count(0)
+    if max(even, odd) > len(sample) // 4 and min(even, odd) < len(sample) // 16:
+        encoding = "utf-16-be" if even > odd else "utf-16-le"
+        # Unless another program went on to append UTF-8.
+        if b"\0" in raw[-64:]:
+            return raw.decode(encoding, "replace")
+    # Zero bytes are dropped later, so any UTF-16 left still gives its ASCII.
+    for mark in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        raw = raw.removeprefix(mark)
+    return raw.decode("utf-8", "replace")
+
+
+def _unwrap_json(text: str) -> str:
+    """Take the outputs of a notebook file, or the strings in lines copied out of one."""
+    text = text.removeprefix("\ufeff")
+    if text.lstrip().startswith("{") and ('"cells"' in text or '"output_type"' in text):
+        with suppress(ValueError, RecursionError):
+            return "\n".join(_outputs(json.loads(text)))
+    return re.sub(r'(?m)^[ \t]*(".*"),?\r?$', _unquote, text)
+
+
+def _outputs(node: object, wanted: bool = False) -> Iterator[str]:
+    if isinstance(node, str) and wanted:
+        yield node
+    elif isinstance(node, list):
+        for item in node:
+            yield from _outputs(item, wanted)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            yield from _outputs(value, key in ("text", "traceback"))
+
+
+def _unquote(match: re.Match[str]) -> str:
+    try:
+        return str(json.loads(match[1]))
+    except ValueError:
+        return match[0]
+
+
+def _split(text: str) -> Iterator[str]:
+    """Yield lines. A progress bar has no newline, so the next message starts on its line."""
+    for line in text.splitlines():
+        cuts = [stamp.start() for stamp in _GLUED_STAMP.finditer(line, 1)] if ":" in line else []
+        if _PROGRESS.match(line.lstrip()) and (after := _AFTER_PROGRESS.search(line)):
+            cuts = cuts or [after.start()]
+        for start, end in pairwise([0, *cuts, len(line)]):
+            if line[start:end].strip():
+                yield line[start:end]
+
+
+def _classify(texts: Iterator[str]) -> Iterator[Line]:
+    # Source is indented below the frame or the warning that quotes it.
+    quoting_indent, quoted_kind = None, Kind.QUOTED
+    for text in texts:
+        body = text.strip()
+        indent = len(text) - len(text.lstrip())
+        kind, starts_message = _kind(text, body)
+        if _FRAME.match(body):
+            kind, quoting_indent, quoted_kind = Kind.QUOTED, indent, Kind.QUOTED
+        elif quoting_indent is not None and indent > quoting_indent and not starts_message:
+            kind = quoted_kind
+            if kind is Kind.RECOVERED:  # a warning quotes only one line
+                quoting_indent = None
+        elif kind is Kind.RECOVERED:
+            quoting_indent, quoted_kind = indent, Kind.RECOVERED
+        else:
+            quoting_indent = None
+        yield Line(text, kind, starts_message)
+
+
+def _kind(text: str, body: str) -> tuple[Kind, bool]:
+    if native := _NATIVE.match(body):
+        level = native[native.lastindex or 0]
+        return {"F": Kind.FATAL, "I": Kind.CHATTER}.get(level, Kind.OTHER), True
+    if _EXCEPTION.match(body):
+        return Kind.EXCEPTION, True
+    if _QUOTED.match(text):
+        return Kind.QUOTED, False
+    if _PYTHON_WARNING.match(body):
+        return Kind.RECOVERED, True
+    if _FATAL.search(body):
+        return Kind.FATAL, False
+    if _PROGRESS.match(body) or _CHATTER.match(body):
+        return Kind.CHATTER, True
+    return Kind.OTHER, bool(_STARTS_MESSAGE.match(body))
+
+
+def _mark_wrapped(lines: list[Line]) -> None:
+    """Find lines that a terminal or an editor broke: those whose next word would not have fit."""
+    width = max((len(line.text) for line in lines), default=0)
+    if width not in _TERMINAL_WIDTHS:
+        return
+    broken = [
+        (len(above.text), line)
+        for above, line in pairwise(lines)
+        if not line.starts_message
+        and Kind.QUOTED not in (above.kind, line.kind)
+        and len(above.text) + 1 + len(line.text.split()[0]) > width
+    ]
+    # Every log has a longest line, so a single one counts only if it stops in mid-sentence.
+    if len(broken) > 1 or any(x.text[0].islower() and x.kind is Kind.OTHER for _, x in broken):
+        mid_word = sum(length == width for length, _ in broken) > len(broken) * 3 // 4
+        for _, line in broken:
+            line.joint = "" if mid_word else " "
