@@ -1,0 +1,28 @@
+"""The errors that the magic raises on its own account."""
+
+
+class BriefError(RuntimeError):
+    """An error that IPython shows as one message: our own frames would tell the user nothing."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"\x1b[31m{type(self).__name__}\x1b[39m: {self}"]
+
+
+class CellNotStarted(BriefError):
+    """Nothing of the cell ran, and the notebook is as it was."""
+
+
+class CellCrashed(BriefError):
+    """The child process died, and the notebook is as it was."""
+
+
+class MemoryLimitExceeded(BriefError, MemoryError):
+    """The cell was ended for going over --max-memory."""
+
+
+class CellTimeout(BriefError, TimeoutError):
+    """The cell was stopped for going over --timeout."""
+
+
+class ResumeRefused(BriefError):
+    """--resume found no snapshot of this model."""

@@ -1,0 +1,150 @@
+"""How one object is rebuilt in another process: the vocabulary of transfer/ and frameworks/."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Recipe(NamedTuple):
+    """`create(*args)` makes the object, then `fill(obj, state)` gives it its contents.
+
+    Keeping the two apart lets cycles close, and lets the same `fill` patch the notebook's own
+    object when the cell has changed it. So `fill` must replace the contents, not add to them.
+    Use tuples inside `args` and `state`: lists and dicts are tracked as objects of their own.
+    """
+
+    create: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+    fill: Callable[[Any, Any], object] | None = None
+    state: Any = None
+    args_can_change: bool = False  # if they do, `fill` is not enough and the object is replaced
+    note: str | None = None  # how the twin differs; the report puts the object's name before it
+
+
+Rule = Callable[[Any], Recipe]
+
+
+class Setting(NamedTuple):
+    """Process-wide state that a cell can read or change, such as a random generator."""
+
+    name: str
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+class CannotCross(Exception):
+    """Raised by a rule, with the reason in words for the user."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """The `id()` of an object. It arrives as the `id()` of that object's twin."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class ByValue:
+    """Bulk data that arrives as a private copy, sharing nothing with any other object."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class InKernel:
+    """A function that stays in the kernel. It arrives as a function that calls it there."""
+
+    function: Callable[..., Any]
+
+
+def structure(obj: Any, replace: Mapping[str, Any] | None = None) -> Recipe:
+    """Rebuild an object from its attributes, whatever its class says about pickling.
+
+    `replace` gives other values for those of its attributes that the object has.
+    """
+    return Recipe(blank, (type(obj),), set_attributes, attributes(obj, replace))
+
+
+def blank(cls: type[Any]) -> Any:
+    try:
+        return object.__new__(cls)
+    except TypeError:  # a native base class insists on its own allocator
+        return cls.__new__(cls)  # type: ignore[call-overload]
+
+
+def attributes(obj: Any, replace: Mapping[str, Any] | None = None) -> tuple[Any, ...]:
+    found = _instance_dict(obj)
+    if replace:
+        found = {name: replace.get(name, value) for name, value in found.items()}
+    slots = []
+    for position, slot in enumerate(_slots(type(obj))):  # type: ignore[arg-type]
+        with contextlib.suppress(AttributeError):
+            slots.append((position, slot.__get__(obj)))
+    return tuple(found), tuple(found.values()), tuple(slots)
+
+
+def set_attributes(obj: Any, state: tuple[Any, ...]) -> None:
+    """Write past `__setattr__`, which frameworks use to track and wrap what is assigned."""
+    names, values, slots = state
+    own = _instance_dict(obj)
+    own.clear()
+    own.update(zip(names, values, strict=True))
+    for position, value in slots:
+        _slots(type(obj))[position].__set__(obj, value)  # type: ignore[arg-type]
+
+
+def nothing() -> None:
+    """`Recipe(nothing)` drops a cache or a leftover that has no meaning in another process."""
+
+
+def fetched(source: Iterator[Any]) -> Recipe:
+    """A running generator cannot be copied, so it stays where it is and its items are fetched."""
+    if inspect.isgenerator(source) and source.gi_frame is None:
+        return Recipe(_exhausted)
+    note = (
+        "cannot be copied, so it ran in the kernel, unguarded. "
+        "There it saw the notebook's variables, not the cell's changes to them."
+    )
+    return Recipe(_fetching, (InKernel(functools.partial(_take_one, source)),), note=note)
+
+
+def _take_one(source: Iterator[Any]) -> tuple[Any, ...]:
+    for item in source:
+        return (item,)
+    return ()
+
+
+def _fetching(take_one: Callable[[], tuple[Any, ...]]) -> Iterator[Any]:
+    while taken := take_one():
+        yield taken[0]
+
+
+def _exhausted() -> Iterator[Any]:
+    finished = _fetching(tuple)
+    next(finished, None)
+    return finished
+
+
+def _instance_dict(obj: Any) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = object.__getattribute__(obj, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _slots(cls: type) -> list[Any]:
+    return [
+        member
+        for base in cls.__mro__
+        if "__slots__" in vars(base)
+        for _, member in sorted(vars(base).items())
+        if isinstance(member, types.MemberDescriptorType)
+    ]

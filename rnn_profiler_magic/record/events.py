@@ -1,0 +1,215 @@
+"""Everything that a run can record. `time_s` counts from the start of the cell.
+
+These classes are the saved format too: add fields with defaults, and never change a meaning.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .layers import LayerCost, Survey
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    time_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Started(Event):
+    started_at: str  # ISO 8601
+    guarded: bool
+    device: str
+    interval_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Environment(Event):
+    facts: dict[str, str]  # later events add to earlier ones
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: int  # NVML's, as nvidia-smi shows it
+    uuid: str | None
+    name: str | None
+    memory_total_bytes: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class GpusFound(Event):
+    gpus: tuple[Gpu, ...]
+    problem: str | None  # why there are none
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSample:
+    """Readings of one whole device. One that NVML could not give is None."""
+
+    index: int
+    utilisation_percent: float | None = None
+    memory_used_bytes: int | None = None
+    cell_memory_bytes: int | None = None
+    other_processes: int | None = None
+    throttled_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample(Event):
+    cpu_percent: float | None  # the cell's processes, where 100 is every core
+    ram_bytes: int | None  # the cell's processes, resident
+    host_ram_free_bytes: int | None
+    gpus: tuple[GpuSample, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Xid(Event):
+    gpu: int | None
+    code: int
+
+
+@dataclass(frozen=True, slots=True)
+class PhaseBegan(Event):
+    phase: str  # "starting", "loading state", "running the cell", "returning state", "comparing"
+
+
+@dataclass(frozen=True, slots=True)
+class FitStarted(Event):
+    fit: int  # from 1
+    model: str
+    epochs: int | None = None
+    initial_epoch: int = 0
+    steps_per_epoch: int | None = None
+    data_kind: str = "unknown"  # "arrays", "dataset", "sequence" or "generator"
+    samples: int | None = None
+    batch_size: int | None = None
+    input_shape: tuple[int | None, ...] | None = None  # of one sample of the first input
+    target_shape: tuple[int | None, ...] | None = None
+    steps_per_execution: int = 1
+    parameters: int | None = None
+    dtype_policy: str | None = None
+    prefetches: bool | None = None
+    gpus: tuple[str, ...] | None = None  # the framework's GPUs: UUIDs, or "" where unknown
+    why_no_gpu: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed(Event):
+    fit: int
+    model: str
+    survey: Survey
+
+
+@dataclass(frozen=True, slots=True)
+class Progress(Event):
+    """The training steps since the last such event."""
+
+    fit: int
+    epoch: int  # from 1
+    step: int  # the last one done in this epoch, from 1
+    steps: int
+    samples: int | None
+    steps_s: float
+    input_s: float | None  # None where the wait happens inside the step, out of sight
+    callbacks_s: float
+    is_warm_up: bool  # tracing or compiling happened in these steps
+    timed: tuple[tuple[int, float, float | None], ...]  # (step, seconds, loss) of single calls
+    traces: int | None = None  # of the training function, so far in this fit
+    tensors_bytes: int | None = None
+    pool_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class EpochEnded(Event):
+    fit: int
+    epoch: int
+    metrics: dict[str, float]
+    validation_s: float
+    callbacks_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class FitEnded(Event):
+    fit: int
+    setup_s: float  # from the call of fit to its first callback
+    profiling_s: float  # the survey, the trace and snapshots
+
+
+@dataclass(frozen=True, slots=True)
+class Traced(Event):
+    fit: int
+    steps: int
+    layers: tuple[LayerCost, ...]
+    unattributed_s: float
+    input_s: float | None
+    on_gpu: bool
+    unattributed_cudnn: bool  # a cuDNN RNN op ran that names no layer
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotSaved(Event):
+    path: str
+    fit: int
+    epochs_done: int
+    step: int  # further steps done in the next epoch
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed(Event):
+    path: str
+    fit: int
+    epochs_done: int
+    step: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stalled(Event):
+    for_s: float
+    stack: str
+
+
+@dataclass(frozen=True, slots=True)
+class Note(Event):
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    phase: str
+    fit: int | None = None
+    epoch: int | None = None
+    step: int | None = None  # the one under way
+
+
+@dataclass(frozen=True, slots=True)
+class Ended(Event):
+    status: str  # "ok", "error", "interrupted", "timeout", "memory-limit" or "crashed"
+    work_kept: bool
+    position: Position | None = None
+    returncode: int | None = None
+    seen_cause: str | None = None  # a Diagnosis.cause that the guard saw for itself
+    error: str | None = None
+    log: str = ""
+    user_line: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retried(Event):
+    """The attempt that `crash` ended was followed by another, on generic kernels."""
+
+    crash: Ended
+
+
+@dataclass(frozen=True, slots=True)
+class Measured(Event):
+    """One variant of --compare."""
+
+    variant: str
+    status: str  # "ok", "skipped", "error", "crashed" or "timeout"
+    detail: str | None = None
+    changes_maths: bool = False
+    rates: tuple[float, ...] = ()  # timesteps per second, in each round of steady steps
+    warm_up_s: float | None = None
+    peak_ram_bytes: int | None = None
+    peak_gpu_bytes: int | None = None
+    max_difference: float | None = None  # in predictions, against the unchanged model

@@ -1,0 +1,73 @@
+"""Facts about a model's recurrent layers, as its framework showed them. No judgement yet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class MaskScan:
+    """The masks that one set of data produces at one layer."""
+
+    data: str  # "training data", "validation data" or "data"
+    rows: int
+    is_sample: bool
+    left_padded: int
+    holed: int
+    empty: int
+    first_bad_rows: tuple[int, ...]
+    in_every_batch: bool
+
+    @property
+    def bad_rows(self) -> int:
+        return self.left_padded + self.holed + self.empty
+
+
+@dataclass(frozen=True, slots=True)
+class LayerFacts:
+    path: str
+    class_name: str
+    family: str  # "lstm", "gru", "legacy" (CuDNNLSTM, CuDNNGRU), "simple", "conv" or "cell"
+    cell_name: str | None = None
+    units: int | None = None
+    input_size: int | None = None
+    timesteps: int | None = None
+    dtype: str | None = None
+    device: str | None = None  # only where a device scope asks for one
+    weights_device: str | None = None  # only where the weights are pinned to one
+    stateful: bool = False
+    return_sequences: bool = False
+    go_backwards: bool = False
+    overrides: tuple[str, ...] = ()  # methods that a subclass replaces
+    # Arguments that differ from what cuDNN implements, as (name, value in words).
+    unusual: tuple[tuple[str, str], ...] = ()
+    demands_cudnn: bool = False
+    reaches_cudnn: bool | None = None  # the framework's dispatch, told that a GPU exists
+    error: str | None = None  # what that dispatch raised
+    masked: bool | None = None
+    mask_scans: tuple[MaskScan, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """One model's recurrent layers."""
+
+    flavour: str  # "keras3-tensorflow", "keras3-jax", "keras3-torch" or "tf_keras"
+    keras_version: str
+    jit_compile: bool
+    run_eagerly: bool
+    layers: tuple[LayerFacts, ...]
+    problem: str | None = None  # why the model as a whole could not be traced
+    outer_device: str | None = None  # of a scope around the whole model
+
+
+@dataclass(frozen=True, slots=True)
+class LayerCost:
+    """What a trace shows of one layer, per training step."""
+
+    path: str
+    forward_s: float
+    backward_s: float
+    launches: float  # GPU kernels, or ops where the trace has no GPU
+    on_gpu: bool
+    ran_cudnn: bool

@@ -1,0 +1,78 @@
+"""The append-only list of a run's events."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from .events import EpochEnded, Event, Note, Progress, Sample
+
+E = TypeVar("E", bound=Event)
+
+# A day's run has a million of these, so all but the latest are kept compressed.
+_NUMEROUS = (Sample, Progress, EpochEnded)
+_CHUNK_EVENTS = 2000
+
+
+class Record:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._lock = threading.RLock()
+        self._origin = time.perf_counter()
+        self._few: list[Event] = []
+        self._chunks: list[bytes] = []
+        self._latest: list[Event] = []
+        self._listeners: list[Callable[[Event], None]] = []
+        for event in events:
+            self.append(event)
+
+    def now(self) -> float:
+        return round(time.perf_counter() - self._origin, 4)
+
+    def append(self, event: Event) -> None:
+        with self._lock:
+            self._latest.append(event)
+            if not isinstance(event, _NUMEROUS):
+                self._few.append(event)
+            if len(self._latest) == _CHUNK_EVENTS:
+                self._chunks.append(zlib.compress(pickle.dumps(self._latest), 1))
+                self._latest = []
+            for listener in list(self._listeners):
+                try:
+                    listener(event)
+                except Exception as error:  # a full disk, say: training matters more
+                    self._listeners.remove(listener)
+                    self.note(f"Part of the profiling stopped: {type(error).__name__}: {error}")
+
+    def note(self, text: str) -> None:
+        self.append(Note(self.now(), text))
+
+    def listen(self, listener: Callable[[Event], None]) -> None:
+        """Call `listener` with each event so far, and with each one to come."""
+        with self._lock:
+            for event in self:
+                listener(event)
+            self._listeners.append(listener)
+
+    def close(self) -> None:
+        self._listeners = []
+
+    def __iter__(self) -> Iterator[Event]:
+        with self._lock:
+            chunks, latest = list(self._chunks), list(self._latest)
+        for chunk in chunks:
+            yield from pickle.loads(zlib.decompress(chunk))
+        yield from latest
+
+    def all(self, kind: type[E]) -> list[E]:
+        source = self if issubclass(kind, _NUMEROUS) else list(self._few)
+        return [event for event in source if isinstance(event, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next(reversed(self.all(kind)), None)
+
+    def __reduce__(self) -> tuple[type[Record], tuple[tuple[Event, ...]]]:
+        return Record, (tuple(self),)

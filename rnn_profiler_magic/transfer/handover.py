@@ -1,0 +1,298 @@
+"""The two ends of a cell's round trip: the kernel sends and later applies, the child replies."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import linecache
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import CellNotStarted
+from ..ownership import is_users
+from . import reach, settings
+from .changes import Baseline
+from .missing import Missing
+from .packing import Cookbook, Packer, kind_of
+from .parcel import Parcel, Table
+from .paths import Paths
+from .settings import Surroundings
+from .unpacking import Unpacker
+
+# Each shell has its own of these.
+_SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builtin__", "_dh"})
+_NEVER_RETURNED = _SHELLS_OWN | {"__warningregistry__", "__doc__"}
+_WAYS_OUT = (
+    "Nothing has run. Create it inside the cell, keep it out of the objects that the cell uses, "
+    "or add --in-process, which gives everything except the guard against crashes."
+)
+
+
+@dataclass
+class Shipment:
+    surroundings: Surroundings
+    parcel: Parcel
+    before: Surroundings | None = None  # in a reply: what the child started the cell with
+
+    def raw_parts(self) -> Iterator[memoryview]:
+        return self.parcel.raw_parts()
+
+
+class KernelEnd:
+    def __init__(
+        self, namespace: dict[str, Any], hidden: Iterable[str] = (), can_serve: bool = True
+    ) -> None:
+        self.table = Table(namespace)
+        self.notes: list[str] = []
+        self._can_serve = can_serve  # whether objects may stay here and be called from afar
+        self._certain: set[str] = set()
+        self._parcel = Parcel()
+        self._hidden = set(hidden)
+        self._reach = reach.Reach()
+        self._sent: dict[str, Any] = {}
+        self._roots: dict[str, tuple[int, ...]] = {}
+
+    def send(self, cell: ast.Module, filename: str, extra: Any = None) -> Shipment:
+        """Pack what the cell reaches. Raises CellNotStarted if something it needs cannot cross."""
+        namespace = self.table.namespace
+        packer = Packer(self.table, Cookbook(namespace), in_kernel=self._can_serve)
+        self._reach = reach.of_cell(cell)
+        self._certain = set(self._reach.names)
+        states = {setting.name: setting.read() for setting in settings.current()}
+        packer.add((tuple(states.values()), extra))
+        modules = self._follow_reach(packer)
+        contents = (tuple(self._sent.items()), tuple(states.items()), tuple(modules), extra)
+        self._parcel = parcel = packer.finish(contents)
+        parcel.sources = _sources(packer.new, filename)
+        packer.release()
+        self.refuse_if_needed(packer.failures)
+        if packer.notes:
+            paths = self._needed_paths()
+            self.notes += [
+                f"`{paths.to(number, namespace)}` {note}"
+                for number, note in packer.notes.items()
+                if number in paths
+            ]
+        self.notes += _set_order_notes(self._sent)
+        return Shipment(Surroundings.read(), parcel)
+
+    def refuse_if_needed(self, failures: dict[int, str]) -> None:
+        if not failures:
+            return
+        paths = self._needed_paths()
+        problems = [
+            f"`{paths.to(number, self.table.namespace)}` "
+            f"({kind_of(self.table.objects[number])}): {reason}."
+            for number, reason in failures.items()
+            if number in paths
+        ]
+        if problems:
+            lines = ["this cell needs what cannot cross to the guarded process:", *problems[:5]]
+            raise CellNotStarted("\n  ".join(lines) + "\n" + _WAYS_OUT)
+
+    def apply(self, reply: Shipment) -> Any:
+        """Make the notebook as the cell left it, and return the cell's outcome."""
+        namespace = self.table.namespace
+        self.notes += reply.surroundings.write(reply.before)  # imports below may need it
+        unpacker = Unpacker(self.table, reply.parcel)
+        bound, deleted, states, _, notes, outcome = unpacker.load()
+        unpacker.patch()
+        namespace.update(bound)
+        for name in deleted:
+            namespace.pop(name, None)
+        self.notes += [*notes, *settings.write(dict(states))]
+        if unpacker.failures:
+            self._note_not_rebuilt(unpacker.failures, reply.parcel, dict(bound))
+        return outcome
+
+    def close(self) -> None:
+        """Let go of the notebook's objects, so that deleting one frees its memory at once."""
+        for held in (*vars(self.table).values(), self._sent):
+            if held is not self.table.namespace:
+                held.clear()
+        self._parcel = Parcel()
+
+    def _follow_reach(self, packer: Packer) -> list[types.ModuleType]:
+        """Add variables and modules until the code among them reaches nothing new."""
+        namespace, found = self.table.namespace, self._reach
+        modules: dict[str, types.ModuleType] = {}
+        scanned = 0
+        while True:
+            for obj in packer.new[scanned:]:
+                if type(obj) is types.FunctionType:
+                    _add_function(found, obj, namespace)
+                elif issubclass(type(obj), types.ModuleType):
+                    found.imports.add(vars(obj).get("__name__", ""))
+            scanned = len(packer.new)
+            wanted = found.names | found.maybe
+            if found.everything:
+                wanted |= {name for name in namespace if name not in self._hidden}
+            for name in sorted(wanted & namespace.keys() - self._sent.keys() - _SHELLS_OWN):
+                self._sent[name] = namespace[name]
+                self._roots[name] = packer.add(namespace[name]).refs
+            for name in _reached_modules(found) - modules.keys():
+                modules[name] = sys.modules[name]
+                packer.add(modules[name])
+            if scanned == len(packer.new):
+                return list(modules.values())
+
+    def _needed_paths(self) -> Paths:
+        """Paths to what the cell needs, leaving out what was only sent in case."""
+        objects, needed = self.table.objects, set(self._certain)
+
+        def edges(number: int) -> Iterable[int]:
+            obj = objects[number]
+            if type(obj) is types.FunctionType and obj.__globals__ is self.table.namespace:
+                needed.update(reach.of_code(obj.__code__).names)
+            # A module's variables travel with it, whether or not the cell uses them.
+            return () if type(obj) is types.ModuleType else self._parcel.nodes[number].refs
+
+        while True:
+            count = len(needed)
+            roots = {name: refs for name, refs in self._roots.items() if name in needed}
+            paths = Paths(roots, edges, objects)
+            if len(needed) == count:
+                return paths
+
+    def _note_not_rebuilt(self, failures: dict[int, str], reply: Parcel, bound: Any) -> None:
+        def edges(number: int) -> Iterable[int]:
+            node = reply.nodes.get(number) or self._parcel.nodes.get(number)
+            return node.refs if node else ()
+
+        numbers = self.table.numbers
+        values = {**self._sent, **bound}
+        roots = {name: [numbers[id(v)]] for name, v in values.items() if id(v) in numbers}
+        paths = Paths(roots, edges, self.table.objects)
+        for number, reason in failures.items():
+            where = f"`{paths.to(number, values)}`" if number in paths else "An object"
+            self.notes.append(f"{where} did not come back: {reason}.")
+
+
+class ChildEnd:
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        self.table = Table(namespace)
+        self.notes: list[str] = []
+
+    def receive(
+        self, parcel: Parcel, kernel_function: Callable[[int], Any]
+    ) -> tuple[dict[int, str], Any]:
+        """Fill the namespace. Returns why objects could not be rebuilt, and the extra value."""
+        unpacker = Unpacker(self.table, parcel, kernel_function)
+        variables, states, _, extra = unpacker.load()
+        self._edges = {number: node.refs for number, node in parcel.nodes.items()}
+        self.table.namespace.update(variables)
+        self.notes += settings.write(dict(states))
+        self._surroundings = Surroundings.read()
+        self._before = dict(self.table.namespace)
+        self._baseline = Baseline(self.table, {n for n, node in parcel.nodes.items() if node.state})
+        self._settings = {
+            setting.name: self._baseline.fingerprint(setting.read())
+            for setting in settings.current()
+        }
+        return unpacker.failures, extra
+
+    def reply(self, outcome: Any, cell: ast.Module) -> Shipment:
+        namespace = self.table.namespace
+        changes = self._baseline.changes()
+        states = {setting.name: setting.read() for setting in settings.current()}
+        states = {
+            name: state
+            for name, state in states.items()
+            if self._baseline.fingerprint(state) != self._settings.get(name)
+        }
+        replaced = {id(self.table.objects[number]) for number in changes.replaced}
+        bound = {
+            name: value
+            for name, value in namespace.items()
+            if name not in _NEVER_RETURNED
+            and (self._before.get(name, Missing) is not value or id(value) in replaced)
+        }
+        deleted = tuple(self._before.keys() - namespace.keys())
+        # `import a.b` binds only `a`, so the kernel has to be told of `a.b`.
+        imported = sorted(reach.of_cell(cell).imports & sys.modules.keys())
+        modules = tuple(sys.modules[name] for name in imported)
+
+        packer = Packer(self.table, Cookbook(namespace), in_kernel=False)
+        for number in changes.objects:
+            packer.add_changed(number)
+        packer.parcel.memories.update((n, self.table.memories[n]) for n in changes.memories)
+        roots = {name: packer.add(value).refs for name, value in bound.items()}
+        notes = [
+            *self._not_returned(packer, roots, {**changes.unreadable, **packer.failures}),
+            *_replaced_notes(bound, self._before),
+            *_set_order_notes(bound),
+        ]
+        contents = (tuple(bound.items()), deleted, tuple(states.items()), modules)
+        parcel = packer.finish((*contents, tuple(notes), outcome))
+        parcel.sources = _sources(packer.new)
+        return Shipment(Surroundings.read(), parcel, self._surroundings)
+
+    def _not_returned(self, packer: Packer, new_roots: Any, failures: dict[int, str]) -> list[str]:
+        if not failures and not packer.notes:
+            return []
+
+        def edges(number: int) -> Iterable[int]:
+            node = packer.parcel.nodes.get(number)
+            return node.refs if node else self._edges.get(number, ())
+
+        namespace, numbers = self.table.namespace, self.table.numbers
+        roots = {name: [numbers[id(v)]] for name, v in namespace.items() if id(v) in numbers}
+        objects = [*self.table.objects, *packer.new]
+        paths = Paths({**roots, **new_roots}, edges, objects)
+        notes = packer.notes | {
+            number: f"({kind_of(objects[number])}) could not come back: {reason}."
+            for number, reason in failures.items()
+        }
+        return [f"`{paths.to(n, namespace)}` {note}" for n, note in notes.items() if n in paths]
+
+
+def _add_function(found: reach.Reach, function: Any, namespace: dict[str, Any]) -> None:
+    scope = function.__globals__
+    if scope is namespace:
+        found.add(reach.of_code(function.__code__))
+    elif is_users(scope.get("__name__")):
+        own = reach.of_code(function.__code__)
+        found.imports |= own.imports
+        found.attributes |= own.attributes
+
+
+def _reached_modules(found: reach.Reach) -> set[str]:
+    """The user's modules that the code imports, and loaded submodules that it names."""
+    reached = {name for name in found.imports if name != "__main__" and is_users(name)}
+    packages = found.imports & sys.modules.keys()
+    while packages:
+        inner = {f"{package}.{name}" for package in packages for name in found.attributes}
+        packages = {name for name in inner if sys.modules.get(name) is not None} - reached
+        reached |= packages
+    return reached
+
+
+def _sources(objects: list[Any], *more: str) -> dict[str, list[str]]:
+    """Source of code that has no file: other cells."""
+    files = {obj.co_filename for obj in objects if type(obj) is types.CodeType}.union(more)
+    return {file: linecache.getlines(file) for file in files if not os.path.isfile(file)}
+
+
+def _replaced_notes(bound: dict[str, Any], before: dict[str, Any]) -> list[str]:
+    return [
+        f"`{name}` ({kind_of(value)}) cannot be changed in place, so it came back as a new "
+        "object. References to it that the cell did not use still hold the old one."
+        for name, value in bound.items()
+        if before.get(name, Missing) is value
+    ]
+
+
+def _set_order_notes(variables: dict[str, Any]) -> list[str]:
+    with contextlib.suppress(ValueError):
+        int(os.environ.get("PYTHONHASHSEED", ""))
+        return []
+    return [
+        f"`{name}` is a set of text, which each Python process iterates in an order of its own. "
+        f"If that order matters, as in a vocabulary, use `sorted({name})`."
+        for name, value in variables.items()
+        if type(value) in (set, frozenset) and len(value) > 1 and type(next(iter(value))) is str
+    ]

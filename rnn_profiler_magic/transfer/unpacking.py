@@ -1,0 +1,133 @@
+"""Builds a Parcel's new objects, and only then patches the objects that were here before."""
+
+from __future__ import annotations
+
+import functools
+import io
+import linecache
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .missing import Missing
+from .parcel import Node, Parcel, Table
+
+
+class Unpacker:
+    def __init__(
+        self, table: Table, parcel: Parcel, kernel_function: Callable[[int], Any] | None = None
+    ) -> None:
+        self._table = table
+        self._parcel = parcel
+        self._kernel_function = kernel_function or table.kernel_functions.__getitem__
+        self._known = len(table.objects)
+        self._created: dict[int, Any] = {}
+        self._patches: list[tuple[int, Callable[[], object]]] = []
+        self.failures: dict[int, str] = {}
+
+    def load(self) -> Any:
+        """Return the parcel's contents. No object that was here before changes yet."""
+        for filename, lines in self._parcel.sources.items():
+            linecache.cache[filename] = (sum(map(len, lines)), None, lines, filename)
+        for number, memory in self._parcel.memories.items():
+            if number >= len(self._table.memories):
+                self._table.add_memory(memory)
+            else:
+                patch = functools.partial(self._table.memories[number].copy_from, memory)
+                self._patches.append((-1, patch))
+        for number in self._dependencies_first():
+            self._fill(number, self._parcel.nodes[number])
+        for number in range(self._known, len(self._parcel.addresses)):
+            self._table.add(self._object(number))
+        return self._load(self._parcel.contents.state)
+
+    def patch(self) -> None:
+        for number, patch in self._patches:
+            self._attempt(number, patch)
+
+    def _dependencies_first(self) -> Iterator[int]:
+        """The order in which pickle would finish the objects, which their classes rely on."""
+        nodes = self._parcel.nodes
+        seen: set[int] = set()
+        stack = [(-1, iter((*self._parcel.contents.refs, *nodes)))]
+        while stack:
+            number, refs = stack[-1]
+            for ref in refs:
+                if ref in nodes and ref not in seen:
+                    seen.add(ref)
+                    stack.append((ref, iter(nodes[ref].refs)))
+                    break
+            else:
+                stack.pop()
+                if stack:
+                    yield number
+
+    def _object(self, number: int) -> Any:
+        if number < self._known:
+            return self._table.objects[number]
+        if number not in self._created:
+            try:
+                create, args = self._load(self._parcel.nodes[number].shell)
+                self._created[number] = create(*args)
+            except Exception as error:  # from any class's own code, or a failed import
+                self.failures[number] = _describe(error)
+                self._created[number] = Missing("object", self.failures[number])
+        return self._created[number]
+
+    def _fill(self, number: int, node: Node) -> None:
+        obj = self._object(number)
+        if node.state is None or number in self.failures:
+            return
+
+        def fill_or_postpone() -> None:
+            fill, state = self._load(node.state)
+            if number < self._known:
+                self._patches.append((number, functools.partial(fill, obj, state)))
+            else:
+                fill(obj, state)
+
+        self._attempt(number, fill_or_postpone)
+
+    def _attempt(self, number: int, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:  # one object's failure must not cost the rest
+            self.failures[number] = _describe(error)
+
+    def _load(self, data: bytes | None) -> Any:
+        assert data is not None
+        return _Unpickler(data, self._resolve).load()
+
+    def _resolve(self, reference: Any) -> Any:
+        match reference:
+            case int():
+                return self._object(reference)
+            case ("notebook",):
+                return self._table.namespace
+            case ("address", address):
+                number = self._numbers_by_address.get(address)
+                # No live object has a negative id, so a stale address stays stale.
+                return -abs(address) if number is None else id(self._object(number))
+            case ("memory", number):
+                return self._table.memories[number].root
+            case ("buffer", position):
+                return self._parcel.buffers[position].root.data
+            case ("value", data):
+                return self._load(data)
+            case ("kernel function", position):
+                return self._kernel_function(position)
+        raise pickle.UnpicklingError(f"unknown reference {reference!r}")
+
+    @functools.cached_property
+    def _numbers_by_address(self) -> dict[int, int]:
+        return {address: number for number, address in enumerate(self._parcel.addresses)}
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, resolve: Callable[[Any], Any]) -> None:
+        self.persistent_load = resolve  # type: ignore[method-assign]
+        super().__init__(io.BytesIO(data))
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:300]
