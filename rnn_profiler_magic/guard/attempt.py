@@ -1,0 +1,148 @@
+"""Runs one cell in one child, and brings its work back."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ..record.events import Ended, PhaseBegan
+from ..record.record import Record
+from ..telemetry.sampler import Sampler
+from ..transfer import calls
+from ..transfer.handover import KernelEnd, Shipment
+from ..worker import interrupts
+from ..worker.beacon import Beacon
+from ..worker.protocol import Answer, CapturedFit, Cell, CellJob, Look, Outcome, Plan, Question
+from . import launch
+from .child import Child
+from .supervisor import Limits, Supervisor
+
+
+class Audience(Protocol):
+    """The notebook or the terminal that the cell's output goes to."""
+
+    look: Look | None  # None for a script
+    is_terminal: bool
+    namespace: dict[str, Any]
+    hidden: Iterable[str]
+
+    def output(self, message: Any) -> None:
+        """Takes Written, Shown and CommSent."""
+
+    def ask(self, prompt: str, is_secret: bool) -> str: ...
+
+
+@dataclass
+class Result:
+    ended: Ended
+    outcome: Outcome | None = None
+    captured: CapturedFit | None = None
+
+
+def ended_by(outcome: Outcome, stopping_for: str | None, time_s: float, log: str = "") -> Ended:
+    if isinstance(outcome.error, KeyboardInterrupt):
+        status = stopping_for or "interrupted"
+    elif outcome.error_text is not None:
+        status = "error"
+    else:  # an interrupt that came too late for the cell must still stop Run All
+        status = "interrupted" if stopping_for == "interrupted" else "ok"
+    error = outcome.error_text and outcome.error_text[-20_000:]
+    return Ended(time_s, status, True, error=error, log=log, user_line=outcome.user_line)
+
+
+class Attempt:
+    def __init__(self, record: Record, audience: Audience, devices: dict[str, str]) -> None:
+        self._record, self._audience, self._devices = record, audience, devices
+        self._end = KernelEnd(audience.namespace, audience.hidden)
+        self._calls: queue.SimpleQueue[Question | None] = queue.SimpleQueue()
+        self._server: threading.Thread | None = None
+        self._captured: CapturedFit | None = None
+
+    def run(self, cell: Cell, plan: Plan, limits: Limits, sampler: Sampler) -> Result:
+        """Raises CellNotStarted if the cell needs something that cannot cross."""
+        record, audience = self._record, self._audience
+        record.append(PhaseBegan(record.now(), "starting"))
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._end.close)
+            stack.callback(self._stop_serving)
+            beacon = stack.enter_context(contextlib.closing(Beacon(plan.beacon_path)))
+            beacon.set(0)
+            preparation = launch.for_cell(self._devices, audience.look is None)
+            child = self._child = stack.enter_context(contextlib.closing(Child(preparation)))
+            sampler.follow(child.process.members)
+            child.send(
+                CellJob(cell, plan, audience.look, audience.is_terminal, self._shipment(cell))
+            )
+            self._pass_on_notes()
+            supervisor = self._supervisor = Supervisor(child, record, limits, beacon)
+            # From here an interrupt only asks the child to stop. It must not cut a patch in half.
+            stack.enter_context(interrupts.handled_by(supervisor.interrupt))
+            reply = supervisor.wait(self._handle)
+            if reply is None:
+                return Result(supervisor.ending(), captured=self._captured)
+            child.close()  # first, so that its GPU memory is free for the results
+            self._stop_serving()
+            outcome = self._end.apply(reply) if isinstance(reply, Shipment) else reply
+            self._pass_on_notes()
+            ended = ended_by(outcome, supervisor.stopped_for(), record.now(), child.log.text())
+            return Result(ended, outcome, self._captured)
+
+    def _shipment(self, cell: Cell) -> Shipment:
+        shipment = self._end.send(cell.tree, cell.filename)
+        shipment.surroundings = shipment.surroundings.on_devices(self._devices)
+        return shipment
+
+    def _pass_on_notes(self) -> None:
+        while self._end.notes:
+            self._record.note(self._end.notes.pop(0))
+
+    def _handle(self, message: Any) -> Any:
+        match message:
+            case Shipment() | Outcome():
+                return message
+            case CapturedFit():
+                self._captured = message
+            case Question(topic="call"):
+                self._serve(message)
+            case Question(topic="input"):
+                self._child.send(Answer(message.ticket, self._ask(*message.content)))
+            case Question():
+                self._end.refuse_if_needed(message.content)
+                self._child.send(Answer(message.ticket, None))
+            case _:
+                self._audience.output(message)
+        return None
+
+    def _ask(self, prompt: str, is_secret: bool) -> str | BaseException:
+        def give_up() -> None:
+            raise KeyboardInterrupt
+
+        try:
+            with interrupts.handled_by(give_up):
+                return self._audience.ask(prompt, is_secret)
+        except (KeyboardInterrupt, EOFError) as error:
+            return type(error)()
+        except Exception as error:  # this front end takes no input
+            return RuntimeError(str(error))
+
+    def _serve(self, question: Question) -> None:
+        """On another thread, so that the limits hold while a generator is stuck."""
+
+        def serve() -> None:
+            while (call := self._calls.get()) is not None:
+                self._child.send(Answer(call.ticket, calls.serve(self._end.table, call.content)))
+
+        if self._server is None:
+            self._server = threading.Thread(target=serve, name="rnnprofile-calls", daemon=True)
+            self._server.start()
+        self._calls.put(question)
+
+    def _stop_serving(self) -> None:
+        if self._server is not None:
+            self._calls.put(None)
+            self._server.join(timeout=5)
+            self._server = None

@@ -1,0 +1,70 @@
+"""Where runs keep their journal and snapshot, and when those are removed."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import platformdirs
+import psutil
+
+SNAPSHOT_NAME = "snapshot.weights.h5"
+JOURNAL_NAME = "record.jsonl"
+KEEP_DAYS = 30
+KEEP_PER_NOTEBOOK = 10
+
+
+def home() -> Path:
+    chosen = os.environ.get("RNNPROFILE_HOME")
+    default = platformdirs.user_state_path("rnn_profiler_magic", appauthor=False)
+    return (Path(chosen).expanduser().absolute() if chosen else default) / "runs"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+class Shelf:
+    """The run folders of one notebook. Each is named <time>-<cell>-<kernel's pid>-<random>."""
+
+    def __init__(self, notebook: str | None, source: str) -> None:
+        self._cell = _digest(source.strip())
+        # Without a notebook's name, only the same code in the same folder is the same work.
+        self._path = home() / _digest(notebook or f"{os.path.abspath('')}\n{self._cell}")
+
+    def new_folder(self) -> Path:
+        for folder in (home(), self._path):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        prefix = f"{time.time_ns() // 1000}-{self._cell}-{os.getpid()}-"
+        return Path(tempfile.mkdtemp(prefix=prefix, dir=self._path))
+
+    def snapshots(self) -> list[Path]:
+        """This cell's first, then the notebook's others, each newest first."""
+        found = sorted(self._path.glob(f"*/{SNAPSHOT_NAME}"), reverse=True)
+        return sorted(found, key=lambda path: f"-{self._cell}-" not in path.parent.name)
+
+    def prune(self) -> None:
+        with contextlib.suppress(OSError):
+            for notebook in home().iterdir():
+                _prune(notebook)
+
+
+def _prune(notebook: Path) -> None:
+    """Folders with a snapshot are counted apart, so that quick failures cannot push them out."""
+    counts = {True: 0, False: 0}
+    for folder in sorted(notebook.glob("*-*-*-*"), reverse=True):
+        has_snapshot = (folder / SNAPSHOT_NAME).exists()
+        counts[has_snapshot] += 1
+        is_old = time.time() - folder.stat().st_mtime > KEEP_DAYS * 86400
+        if (is_old or counts[has_snapshot] > KEEP_PER_NOTEBOOK) and not _is_running(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_running(folder: Path) -> bool:
+    pid = folder.name.split("-")[2]
+    return pid.isdigit() and (folder / "beacon").exists() and psutil.pid_exists(int(pid))

@@ -1,0 +1,229 @@
+"""Starts children: forked from a template on Linux, as fresh interpreters elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import Protocol
+
+import psutil
+
+from .. import frameworks
+from ..telemetry.host import with_descendants
+from ..worker.template import NUMBER
+
+# What libraries read from the environment while they are imported.
+_IMPORT_TIME = (
+    *("KERAS_", "TF_", "CUDA_", "CUDNN_", "NVIDIA_", "XLA_", "JAX_", "TORCH", "PYTORCH_"),
+    *("OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "KMP_", "NPY_", "LD_", "PYTHON"),
+)
+_WORTH_PRELOADING = ("IPython", "ipykernel", "pandas", "h5py")
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+USES_TEMPLATE = sys.platform == "linux"
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What a template has done before it forks. Another preparation needs another template."""
+
+    modules: tuple[str, ...]
+    environ: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def like_this_process(cls, overrides: dict[str, str], for_script: bool = False) -> Preparation:
+        environ = {k: v for k, v in os.environ.items() if k.startswith(_IMPORT_TIME)}
+        modules = [
+            *(name for name in _WORTH_PRELOADING if name in sys.modules),
+            *frameworks.loaded(),
+        ]
+        if for_script:  # it may set the environment before its own imports
+            return cls((), tuple(sorted({**environ, **overrides}.items())))
+        environ |= frameworks.import_environment()
+        return cls(tuple(modules), tuple(sorted({**environ, **overrides}.items())))
+
+    def with_frameworks_of(self, environment: dict[str, str]) -> Preparation:
+        """For a script's fit: the command line's own process has imported no framework."""
+        packages = [name for name in frameworks.PACKAGES if name in environment]
+        environ = dict(self.environ)
+        if environment.get("flavour", "").startswith("keras3-"):
+            environ["KERAS_BACKEND"] = environment["flavour"].removeprefix("keras3-")
+        modules = tuple(dict.fromkeys([*self.modules, *packages]))
+        return Preparation(modules, tuple(sorted(environ.items())))
+
+    def serves(self, wanted: Preparation) -> bool:
+        def essentials(preparation: Preparation) -> object:
+            return preparation.environ, set(preparation.modules) - {"pandas", "h5py"}
+
+        return essentials(self) == essentials(wanted)
+
+
+class Process(Protocol):
+    pid: int | None
+
+    def poll(self) -> int | None:
+        """The return code, once the child and all that it started have ended."""
+
+    def members(self) -> list[psutil.Process]: ...
+
+    def kill(self) -> None: ...
+
+
+def _start(
+    module: str, arguments: list[str], preparation: Preparation, **options: object
+) -> subprocess.Popen[bytes]:
+    # -P: a `random.py` in the notebook's folder must not shadow anything while we start.
+    path = [entry for entry in sys.path if entry and entry != os.getcwd()] + [_PACKAGE_PARENT]
+    start = f"import sys; sys.path[:] = {path!r}; from {module} import main; main()"
+    if os.name == "nt":
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP  # type: ignore[attr-defined]
+    # A session of its own, because Jupyter interrupts the kernel's whole process group.
+    return subprocess.Popen(  # type: ignore[call-overload]
+        [sys.executable, "-P", "-c", start, *arguments],
+        env={**os.environ, **dict(preparation.environ)},
+        start_new_session=True,
+        **options,
+    )
+
+
+class _Template:
+    def __init__(self, preparation: Preparation) -> None:
+        self.preparation = preparation
+        self.control, theirs = socket.socketpair()
+        with theirs:
+            arguments = [str(theirs.fileno()), str(os.getpid()), json.dumps(preparation.modules)]
+            quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+            module = "rnn_profiler_magic.worker.template"
+            self.process = _start(
+                module, arguments, preparation, pass_fds=[theirs.fileno()], **quiet
+            )
+
+    def close(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            for process in with_descendants(self.process.pid) if self.is_alive() else ():
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        self.control.close()
+        self.process.wait()
+
+    def is_alive(self) -> bool:
+        return self.process.poll() is None
+
+
+class _Forked:
+    def __init__(self, template: _Template, pipes: list[int]) -> None:
+        self._template = template
+        self._returncode: int | None = None
+        self.pid: int | None = None
+        socket.send_fds(template.control, [b"f"], pipes)
+
+    def poll(self) -> int | None:
+        control = self._template.control
+        while self._returncode is None and _is_readable(control):
+            try:
+                (number,) = NUMBER.unpack(control.recv(NUMBER.size, socket.MSG_WAITALL))
+            except Exception:  # the template has died, and its child with it
+                self._returncode = self._template.process.wait() or -signal.SIGKILL
+                if self.pid is not None:
+                    with contextlib.suppress(OSError):
+                        os.killpg(self.pid, signal.SIGKILL)
+                break
+            if self.pid is None:
+                self.pid = number
+            else:
+                self._returncode = number
+        return self._returncode
+
+    def members(self) -> list[psutil.Process]:
+        # Orphans pass to the template, so its descendants are all that the cell has started.
+        return with_descendants(self._template.process.pid)[1:]
+
+    def kill(self) -> None:
+        if self.poll() is not None:
+            return
+        if self.pid is None:  # still importing
+            self._template.process.kill()
+        else:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGKILL)
+
+
+def _is_readable(connection: socket.socket) -> bool:
+    poller = select.poll()  # select() fails on descriptors past 1023
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+class _Fresh:
+    def __init__(self, preparation: Preparation, pipes: list[int]) -> None:
+        streams = dict(zip(("stdin", "stdout", "stderr"), pipes, strict=True))
+        self._process = _start(
+            "rnn_profiler_magic.worker.child", list(preparation.modules), preparation, **streams
+        )
+        self._seen: set[psutil.Process] = set()
+        self.pid: int | None = self._process.pid
+
+    def poll(self) -> int | None:
+        if self._process.poll() is not None:
+            while self._seen:
+                with contextlib.suppress(psutil.Error):
+                    self._seen.pop().kill()
+        return self._process.returncode
+
+    def members(self) -> list[psutil.Process]:
+        members = with_descendants(self._process.pid)
+        self._seen.update(members)  # once the child has gone, nothing else leads to them
+        return members
+
+    def kill(self) -> None:
+        with contextlib.suppress(psutil.Error):
+            self.members()
+        self._process.kill()
+
+
+_template: _Template | None = None
+_last_devices: dict[str, str] = {}
+
+
+def warm_up(preparation: Preparation) -> _Template | None:
+    """Have a template import in the background, so that the next child starts at once."""
+    global _template
+    if _template and not (_template.is_alive() and _template.preparation.serves(preparation)):
+        shut_down()
+    if _template is None and USES_TEMPLATE:
+        _template = _Template(preparation)
+    return _template
+
+
+def warm_up_like_last_time() -> None:
+    """Follow the kernel's imports and environment, but keep the last cell's --device."""
+    warm_up(Preparation.like_this_process(_last_devices))
+
+
+def template_pid() -> int | None:
+    return _template.process.pid if _template else None
+
+
+def launch(preparation: Preparation, pipes: list[int]) -> Process:
+    """Start a child with these three descriptors as its standard streams."""
+    template = warm_up(preparation)
+    return _Forked(template, pipes) if template else _Fresh(preparation, pipes)
+
+
+def for_cell(devices: dict[str, str], is_script: bool) -> Preparation:
+    global _last_devices
+    _last_devices = devices
+    return Preparation.like_this_process(devices, is_script)
+
+
+def shut_down() -> None:
+    global _template
+    if _template is not None:
+        _template.close()
+        _template = None

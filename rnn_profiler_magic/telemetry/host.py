@@ -1,0 +1,71 @@
+"""CPU and memory readings of the processes that run the cell."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import psutil
+
+# Listing descendants reads every process of the machine, so it is not done for each sample.
+_RELIST_SECONDS = 1.0
+
+
+class ProcessTree:
+    def __init__(self, members: Callable[[], list[psutil.Process]]) -> None:
+        self._members = members
+        self._listed: list[psutil.Process] = []
+        self._listed_at = -_RELIST_SECONDS
+        self._cpu_s: dict[int, float] = {}
+        self._cpu_read_at: float | None = None
+        self._cores = usable_cores()
+
+    def processes(self, max_age_s: float = _RELIST_SECONDS) -> list[psutil.Process]:
+        if not self._listed or time.monotonic() - self._listed_at >= max_age_s:
+            self._listed_at = time.monotonic()
+            try:
+                self._listed = self._members()
+            except psutil.Error:
+                self._listed = []
+        return self._listed
+
+    def cpu_percent(self) -> float | None:
+        """Since the last call, where 100 is every core."""
+        now, before = time.monotonic(), self._cpu_s
+        self._cpu_s = self._read(lambda process: sum(process.cpu_times()[:2]))
+        since, self._cpu_read_at = self._cpu_read_at, now
+        used = [seconds - before[pid] for pid, seconds in self._cpu_s.items() if pid in before]
+        if since is None or not used or now <= since:
+            return None
+        return round(min(100.0, 100 * sum(used) / (now - since) / self._cores), 1)
+
+    def resident_bytes(self) -> int | None:
+        return int(sum(self._read(lambda process: process.memory_info().rss).values())) or None
+
+    def proportional_bytes(self) -> int:
+        """Counts a page that forked workers share only once. Slower to read."""
+
+        def share(process: psutil.Process) -> float:
+            info = process.memory_full_info()
+            return getattr(info, "pss", info.rss)
+
+        return int(sum(self._read(share).values()))
+
+    def _read(self, reading: Callable[[psutil.Process], float]) -> dict[int, float]:
+        found = {}
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                found[process.pid] = reading(process)
+        return found
+
+
+def usable_cores() -> int:
+    with contextlib.suppress(AttributeError, psutil.Error):
+        return len(psutil.Process().cpu_affinity() or [0])
+    return psutil.cpu_count() or 1
+
+
+def with_descendants(pid: int) -> list[psutil.Process]:
+    process = psutil.Process(pid)
+    return [process, *process.children(recursive=True)]

@@ -1,0 +1,64 @@
+"""Takes readings on a thread of its own, and appends them to the record."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import psutil
+
+from ..record.events import Environment, GpusFound, Sample, Xid
+from ..record.record import Record
+from .host import ProcessTree
+from .nvml import Nvml
+
+
+class Sampler:
+    def __init__(self, record: Record, interval_s: float) -> None:
+        self._record = record
+        self._interval_s = interval_s
+        self._tree = ProcessTree(list)
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="rnnprofile-sampler", daemon=True)
+        self._nvml = Nvml()
+        record.append(GpusFound(record.now(), self._nvml.gpus, self._nvml.problem))
+        record.append(Environment(record.now(), self._nvml.versions))
+
+    def follow(self, members: Callable[[], list[psutil.Process]]) -> None:
+        """Name the processes that run the cell."""
+        self._tree = ProcessTree(members)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._thread.ident is None:
+            self._nvml.close()
+        else:
+            self._thread.join(timeout=2)  # a wedged driver can block a reading for good
+
+    def _run(self) -> None:
+        try:
+            due = time.monotonic()
+            while True:
+                self._sample()
+                due = max(due + self._interval_s, time.monotonic())
+                if self._stop.wait(due - time.monotonic()):
+                    break
+            self._sample()
+        except Exception as error:
+            self._record.note(f"Readings stopped early: {type(error).__name__}: {error}")
+        finally:
+            self._nvml.close()
+
+    def _sample(self) -> None:
+        record, tree = self._record, self._tree
+        pids = {process.pid for process in tree.processes()}
+        gpus = self._nvml.sample(pids, {os.getpid()})
+        free = psutil.virtual_memory().available
+        record.append(Sample(record.now(), tree.cpu_percent(), tree.resident_bytes(), free, gpus))
+        for gpu, code in self._nvml.xids():
+            record.append(Xid(record.now(), gpu, code))

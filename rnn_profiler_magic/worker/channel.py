@@ -1,0 +1,53 @@
+"""Messages between the kernel and its own child, over a pair of pipes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import struct
+import threading
+from typing import Any
+
+_LENGTH = struct.Struct("<Q")
+
+
+class Channel:
+    """A message's `raw_parts()`, if it has any, follow it as they lie in memory."""
+
+    def __init__(self, read_fd: int, write_fd: int) -> None:
+        self._reader = os.fdopen(read_fd, "rb")
+        self._writer = os.fdopen(write_fd, "wb")
+        self._sending = threading.RLock()
+
+    def send(self, message: Any) -> None:
+        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        with self._sending:
+            self._writer.write(_LENGTH.pack(len(data)) + data)
+            for part in _raw_parts(message):
+                self._writer.write(part)
+            self._writer.flush()
+
+    def receive(self) -> Any:
+        """Raises EOFError once the other end has gone, even in the middle of a message."""
+        (length,) = _LENGTH.unpack(self._read_into(bytearray(_LENGTH.size)))
+        message = pickle.loads(self._read_into(bytearray(length)))
+        for part in _raw_parts(message):
+            self._read_into(part)
+        return message
+
+    def close_reader(self) -> None:
+        self._reader.close()
+
+    def close_writer(self) -> None:
+        with contextlib.suppress(OSError):
+            self._writer.close()
+
+    def _read_into(self, buffer: Any) -> Any:
+        if self._reader.readinto(buffer) != len(buffer):
+            raise EOFError
+        return buffer
+
+
+def _raw_parts(message: Any) -> Any:
+    return message.raw_parts() if hasattr(message, "raw_parts") else ()

@@ -1,0 +1,63 @@
+"""Holds an interrupt back until the cell is at a point where its work is whole."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def handled_by(handler: Callable[[], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield  # signals only ever reach the main thread
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: handler())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler if previous is None else previous)
+
+
+class Interrupts:
+    def __init__(self, on_raise: Callable[[], object] = lambda: None) -> None:
+        self.is_pending = False
+        self._holds = 0
+        self._on_raise = on_raise
+
+    def request(self) -> None:
+        """The signal handler. A second request doesn't wait for the next batch."""
+        is_repeat, self.is_pending = self.is_pending, True
+        if self._holds == 0 or (is_repeat and self._holds < _FIRMLY):
+            self.raise_if_pending()
+
+    def raise_if_pending(self) -> None:
+        if self.is_pending:
+            self.is_pending = False
+            self._on_raise()
+            raise KeyboardInterrupt
+
+    def until_next_batch(self) -> Any:
+        return self._held(1)
+
+    def firmly_held(self) -> Any:
+        """For our own code, such as a message that is half written."""
+        return self._held(_FIRMLY)
+
+    @contextlib.contextmanager
+    def _held(self, weight: int) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._holds += weight
+        try:
+            yield
+        finally:
+            self._holds -= weight
+        if self._holds == 0:
+            self.raise_if_pending()
+
+
+_FIRMLY = 1000

@@ -1,0 +1,149 @@
+"""Snapshots of weights, optimizer and epoch, and resuming from them.
+
+A snapshot is an ordinary Keras weights file with one more entry, so `model.load_weights` opens it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..errors import ResumeRefused
+from ..frameworks import layers
+from ..frameworks.flavour import Flavour
+from ..transfer import sandbox
+
+VERSION = 1
+_ENTRY = "rnn_profiler_magic"
+_MAX_SHARE = 0.01
+_FIRST_GUESS_SECONDS = 0.05
+_GUESSED_BYTES_PER_SECOND = 200e6
+
+
+@dataclass
+class Description:
+    model: list[str]  # the signature
+    fit: int
+    epochs_done: int
+    step: int
+    is_finished: bool
+    histories: dict[str, dict[str, Any]]  # by the number of each fit of this model in the cell
+    version: int = VERSION
+
+    @property
+    def first_fit(self) -> int:
+        return min(map(int, self.histories))
+
+
+def signature(flavour: Flavour, model: Any) -> list[str]:
+    """What makes two models the same. Names don't: they depend on what else was built before."""
+    lines = []
+    for _, layer in layers.walk(flavour, model):
+        own = layer.weights if not flavour.sublayers(layer) else []
+        if own:
+            activation = getattr(getattr(layer, "activation", None), "__name__", "")
+            shapes = ", ".join(str(tuple(weight.shape)) for weight in own)
+            lines.append(f"{type(layer).__name__} {activation} {shapes}")
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    return [*lines, f"{model.count_params()} parameters", f"optimizer {type(optimizer).__name__}"]
+
+
+class Schedule:
+    """Sooner at first, then once a period, and never at more than 1% of the training time."""
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s = period_s
+        self._began = self._last = time.monotonic()
+        self._cost_s: float | None = None
+        self._spent_s = 0.0
+
+    def expect(self, parameters: int) -> None:
+        if self._cost_s is None:  # weights and two optimizer slots, in float32
+            self._cost_s = _FIRST_GUESS_SECONDS + 12 * parameters / _GUESSED_BYTES_PER_SECOND
+
+    def is_due(self, at_epoch_end: bool) -> bool:
+        if self._period_s == 0:
+            return at_epoch_end
+        # An epoch's end is the exact place to resume from, so it gets the first chance.
+        wait_s = min(self._period_s, self._last - self._began) if at_epoch_end else self._period_s
+        affordable_s = (self._cost_s or _FIRST_GUESS_SECONDS) / _MAX_SHARE
+        return time.monotonic() - self._last >= max(wait_s, affordable_s) * (
+            1 if at_epoch_end else 1.2
+        )
+
+    def can_afford_one(self) -> bool:
+        cost_s = self._spent_s + (self._cost_s or _FIRST_GUESS_SECONDS)
+        return self._period_s == 0 or cost_s <= _MAX_SHARE * (time.monotonic() - self._began)
+
+    def done(self, cost_s: float) -> None:
+        self._last, self._cost_s = time.monotonic(), cost_s
+        self._spent_s += cost_s
+
+
+def save(flavour: Flavour, model: Any, path: str, description: Description) -> None:
+    import h5py
+
+    partial = os.path.join(os.path.dirname(path), "partial.weights.h5")
+    try:
+        with sandbox.leaving_no_trace():  # saving builds layers of its own, which take up names
+            flavour.keras.Model.save_weights(model, partial)
+        with h5py.File(partial, "a") as file:
+            file[_ENTRY] = json.dumps(asdict(description))
+        with open(partial, "r+b") as file:
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(partial)
+
+
+def describe(path: str) -> Description:
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            fields = json.loads(file[_ENTRY][()])
+        if fields["version"] > VERSION:
+            raise ValueError("a newer release wrote it")
+        return Description(**fields)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise ResumeRefused(f"the snapshot {path} cannot be read: {error}") from None
+
+
+def choose(paths: Sequence[str], first_model: list[str]) -> tuple[str, Description]:
+    """The first snapshot that suits the cell, judged by its first fit."""
+    problems = []
+    for path in paths:
+        try:
+            description = describe(path)
+            if description.first_fit == 1:
+                require_same(description, first_model, path)
+            return path, description
+        except ResumeRefused as problem:
+            problems.append(problem)
+    raise problems[0]
+
+
+def require_same(description: Description, model: list[str], path: str) -> None:
+    for theirs, ours in zip([*description.model, "nothing"], [*model, "nothing"], strict=False):
+        if theirs != ours:
+            raise ResumeRefused(
+                f"the snapshot {path} is of another model: it has `{theirs}` where this one has "
+                f"`{ours}`. Nothing was loaded or trained. Remove --resume to start afresh."
+            )
+
+
+def load(flavour: Flavour, model: Any, path: str) -> None:
+    optimizer = model.optimizer
+    is_built = getattr(optimizer, "built", getattr(optimizer, "_built", False))
+    if optimizer is not None and not is_built:
+        strategy = getattr(model, "distribute_strategy", None)
+        with strategy.scope() if strategy else contextlib.nullcontext():
+            optimizer.build(model.trainable_variables)
+    with sandbox.leaving_no_trace():
+        flavour.keras.Model.load_weights(model, path)
