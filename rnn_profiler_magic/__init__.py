@@ -1,0 +1,56 @@
+"""Guard and profile Keras LSTM and GRU training: `%load_ext rnn_profiler_magic`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .analysis.diagnosis import Diagnosis, diagnose
+    from .analysis.finding import Finding
+    from .analysis.verdicts import Verdict
+    from .porting import portable
+    from .preflight import assert_cudnn, check
+    from .run import Run, last_run, load_run
+
+__all__ = [
+    "Diagnosis",
+    "Finding",
+    "Run",
+    "Verdict",
+    "assert_cudnn",
+    "check",
+    "diagnose",
+    "last_run",
+    "load_run",
+    "portable",
+]
+
+# Imported on first use: each child process imports this package, and needs none of them.
+_HOMES = {
+    "analysis.diagnosis": ("Diagnosis", "diagnose"),
+    "analysis.finding": ("Finding",),
+    "analysis.verdicts": ("Verdict",),
+    "porting": ("portable",),
+    "preflight": ("assert_cudnn", "check"),
+    "run": ("Run", "last_run", "load_run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{home}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    importlib.import_module(".magic", __name__).load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    importlib.import_module(".magic", __name__).unload(shell)

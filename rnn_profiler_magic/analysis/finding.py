@@ -1,0 +1,22 @@
+"""One piece of advice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    title: str
+    evidence: str  # from this run
+    edit: str
+    changes_maths: bool
+    severity: str = "warning"  # or "hint"
+    variant: str | None = None  # what --compare would try
+    # A rough idea of the speed-up, used only to order findings. It is never shown.
+    rank: float = field(default=1.0, repr=False)
+
+    def __str__(self) -> str:
+        maths = "changes the maths" if self.changes_maths else "same maths"
+        return f"{self.title} [{self.id}]\n  {self.evidence}\n  Edit: {self.edit} ({maths})."

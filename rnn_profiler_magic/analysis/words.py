@@ -1,0 +1,38 @@
+"""Numbers as people read them. A missing one is a dash, never 0."""
+
+from __future__ import annotations
+
+import math
+
+MISSING = "–"
+
+
+def seconds(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return MISSING
+    if value < 1:
+        return f"{value * 1000:.3g} ms" if value < 0.9995 else "1 s"
+    if value < 100:
+        return f"{value:.1f} s"
+    minutes = round(value / 60)
+    return f"{value / 60:.1f} min" if minutes < 100 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value / 2**30:.1f} GiB" if value >= 2**30 else f"{value / 2**20:.0f} MiB"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def share(value: float | None) -> str:
+    return MISSING if value is None else "<1%" if 0 < value < 0.005 else f"{value:.0%}"
+
+
+def count(amount: int, noun: str, plural: str | None = None) -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"

@@ -1,0 +1,183 @@
+"""The IPython front door."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import contextlib
+import os
+import shlex
+import sys
+import textwrap
+from typing import Any, NoReturn
+
+from IPython.core.error import UsageError
+from IPython.core.magic import (
+    Magics,
+    cell_magic,
+    line_magic,
+    magics_class,
+    no_var_expand,
+    output_can_be_silenced,
+)
+
+from . import frameworks, options, preflight, run
+from .frameworks import gpu_memory
+from .guard import folders, launch
+from .notebook import Notebook
+from .profiler import Profiler
+from .worker.protocol import Cell
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. Nothing has run; see %%rnnprofile? for the options.")
+
+
+_PARSER = _Parser(
+    prog="%%rnnprofile",
+    add_help=False,
+    allow_abbrev=False,
+    formatter_class=lambda prog: argparse.HelpFormatter(prog, width=96, max_help_position=26),
+)
+options.add_to(_PARSER, for_cell=True)
+
+
+@magics_class
+class RnnProfileMagics(Magics):
+    _is_running = False
+
+    @output_can_be_silenced
+    @cell_magic
+    def rnnprofile(self, line: str, source: str) -> Any:
+        """Run a Keras training cell in a guarded process, and profile it.
+
+        Plots GPU and CPU use as it runs, marks each LSTM or GRU that falls back from cuDNN, and
+        says what to change. Afterwards the notebook is as if the cell had run normally. If the
+        framework crashes, the kernel and its variables survive, and the cell says why.
+
+            %%rnnprofile -o run
+            history = model.fit(x, y, epochs=5)
+        """
+        chosen = options.Options.parsed(_PARSER, _PARSER.parse_args(_words(line)))
+        if self._is_running:
+            raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
+        shell: Any = self.shell
+        cell = _compile(shell, source)
+        notebook = Notebook(shell, chosen.quiet)
+        profiler = Profiler(chosen, notebook, folders.Shelf(_notebook_name(shell), source))
+        result = run.Run(profiler.record)
+        self._is_running = True
+        try:
+            outcome = profiler.run(cell, notebook.show_live)
+        finally:
+            self._is_running = False
+            run.remember(result)
+            if chosen.output:
+                shell.user_ns[chosen.output] = result
+            with contextlib.closing(notebook):
+                notebook.show_report(result)
+        return notebook.finish(result, outcome, chosen.on_crash == "continue")
+
+    @no_var_expand
+    @line_magic
+    def rnncheck(self, line: str) -> Any:
+        """Say which recurrent layers get cuDNN on an NVIDIA GPU. Needs no GPU, and trains nothing.
+
+            %rnncheck MODEL [DATA]
+
+        Both are Python expressions. DATA is what you would pass to fit; masks need it.
+        """
+        shell: Any = self.shell
+        values = [shell.ev(expression) for expression in _expressions(line)]
+        try:
+            return preflight.check(*values)
+        except TypeError as error:
+            raise UsageError(f"%rnncheck: {error}") from None
+
+
+RnnProfileMagics.rnnprofile.__doc__ = (
+    f"{RnnProfileMagics.rnnprofile.__doc__}\n{textwrap.indent(_PARSER.format_help(), ' ' * 8)}"
+)
+
+
+def _words(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if os.name == "nt":
+        lexer.escape = ""
+    try:
+        words = list(lexer)
+    except ValueError as error:
+        _PARSER.error(str(error))
+    comment = next((n for n, word in enumerate(words) if word.startswith("#")), len(words))
+    return words[:comment]
+
+
+def _expressions(line: str) -> list[str]:
+    """Split `MODEL DATA` at the first space or comma that leaves two whole expressions."""
+
+    def parses(text: str) -> bool:
+        try:
+            ast.parse(text.strip(), mode="eval")
+        except SyntaxError:
+            return False
+        return True
+
+    for position, character in enumerate(line):
+        model, data = line[:position].strip(), line[position + 1 :].strip()
+        if character in " ," and parses(model) and parses(data):
+            return [model, data]
+    if not parses(line):
+        raise UsageError("usage: %rnncheck MODEL [DATA]")
+    return [line.strip()]
+
+
+def _compile(shell: Any, source: str) -> Cell:
+    """A syntax error is raised here, before anything starts."""
+    # The comment stands for the magic's own line, so that line numbers match the editor's.
+    code = "# %%rnnprofile\n" + shell.transform_cell(source)
+    raw = "%%rnnprofile\n" + source
+    filename = shell.compile.cache(
+        code, shell.execution_count - _count_offset(), raw_code=raw + "\n"
+    )
+    tree = shell.transform_ast(shell.compile.ast_parse(code, filename=filename))
+    with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
+        shell.compile(tree, filename, "exec")
+    flags = shell.compile.flags & ~(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | ast.PyCF_ONLY_AST)
+    return Cell(tree, filename, flags, shell.ast_node_interactivity)
+
+
+def _count_offset() -> int:
+    """Since 9.7, IPython counts a cell before it runs it."""
+    return int(sys.modules["IPython"].version_info >= (9, 7))
+
+
+def _notebook_name(shell: Any) -> str | None:
+    names = (shell.user_ns.get("__vsc_ipynb_file__"), os.environ.get("JPY_SESSION_NAME"))
+    return next((name for name in names if isinstance(name, str) and name.endswith(".ipynb")), None)
+
+
+def _warm_up(*_: Any) -> None:
+    """Once the notebook has imported Keras, have the template do the same in the background."""
+    if set(frameworks.KERAS_PACKAGES).intersection(frameworks.loaded()):
+        with contextlib.suppress(Exception):  # the next profiled cell will try again, and report
+            launch.warm_up_like_last_time()
+
+
+def load(shell: Any) -> None:
+    gpu_memory.allocate_on_demand()
+    shell.register_magics(RnnProfileMagics)
+    if _warm_up not in shell.events.callbacks["post_run_cell"]:
+        shell.events.register("post_run_cell", _warm_up)
+
+
+def unload(shell: Any) -> None:
+    with contextlib.suppress(ValueError):
+        shell.events.unregister("post_run_cell", _warm_up)
+    shell.magics_manager.magics["cell"].pop("rnnprofile", None)
+    shell.magics_manager.magics["line"].pop("rnncheck", None)
+    shell.magics_manager.registry.pop(RnnProfileMagics.__name__, None)
+    launch.shut_down()
+    if live := sys.modules.get(f"{__package__}.views.live"):
+        live.release()

@@ -1,0 +1,167 @@
+"""Puts a run on show in IPython: the live panel, the cell's own output, and how it ended."""
+
+from __future__ import annotations
+
+import builtins
+import getpass
+import sys
+from typing import Any
+
+from IPython.display import display
+
+from .errors import CellCrashed, CellTimeout, MemoryLimitExceeded
+from .record.record import Record
+from .run import Report, Run
+from .views import postmortem, report, text
+from .worker.protocol import CommSent, Look, Outcome, Shown, Written
+
+
+class Notebook:
+    def __init__(self, shell: Any, is_quiet: bool) -> None:
+        self._shell, self._is_quiet = shell, is_quiet
+        self.namespace, self.hidden = shell.user_global_ns, shell.user_ns_hidden
+        self._is_kernel = getattr(shell, "kernel", None) is not None
+        self.is_terminal = not self._is_kernel and sys.stdout.isatty()
+        formats = shell.config.get("InlineBackend", {}).get("figure_formats")
+        self.look: Look | None = Look(
+            "ZMQInteractiveShell" if self._is_kernel else "InteractiveShell",
+            shell.colors,
+            shell.InteractiveTB.mode,
+            dict(getattr(shell.compile, "_filename_map", {})),
+            tuple(formats) if isinstance(formats, set | list | tuple) else None,
+        )
+        self._panel: Any = None
+        self._handle: Any = None
+        self._is_cleared = False
+        self._comms: dict[str, Any] = {}
+        self._output_chars, self._last_stream = 0, "stdout"
+
+    def show_live(self, record: Record) -> None:
+        # nbclient and papermill allow no input. Nobody is watching, and they would save the widget.
+        if (
+            self._is_quiet
+            or not self._is_kernel
+            or not getattr(self._shell.kernel, "_allow_stdin", True)
+        ):
+            return
+        try:
+            from .views.live import Panel
+
+            self._panel = Panel()
+            record.listen(self._panel.add)
+            self._handle = display(self._panel.widget, display_id=True)
+        except Exception as error:
+            record.note(f"There was no live panel: {type(error).__name__}: {error}")
+
+    def output(self, message: Any) -> None:
+        match message:
+            case Written(stream, written):
+                self._write(stream, written)
+            case Shown("clear_output", options):
+                self._flush()
+                self._shell.display_pub.clear_output(**options)
+                self._is_cleared = True
+            case Shown(_, options):
+                self._flush()
+                if not options.get("update"):
+                    self._restore_panel()
+                self._shell.display_pub.publish(**options)
+            case CommSent():
+                self._pass_to_page(message)
+
+    def ask(self, prompt: str, is_secret: bool) -> str:
+        return getpass.getpass(prompt) if is_secret else builtins.input(prompt)
+
+    def show_report(self, run: Run) -> None:
+        shown: Any = (
+            Report(lambda: [report.headline(run._summary), *report.notes(run.notes)])
+            if self._is_quiet
+            else run
+        )
+        self._flush()
+        try:
+            bundle = {"text/plain": str(shown), "text/html": shown._repr_html_()}
+        except Exception as error:  # a fault in a view must not hide the cell's own ending
+            bundle = {
+                "text/plain": f"rnnprofile: the report failed: {type(error).__name__}: {error}"
+            }
+        if self._handle is None or self._is_cleared:
+            display(bundle, raw=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+    def close(self) -> None:
+        if self._panel is not None:
+            self._panel.close()
+
+    def finish(self, run: Run, outcome: Outcome | None, goes_on_after_crash: bool) -> Any:
+        """End the cell as a plain one would: return its last value, or raise."""
+        outcome = outcome or Outcome()
+        value = outcome.value
+        if outcome.after and value is not None:  # figures come after the last expression
+            sys.displayhook(value)
+            value = None
+        for shown in outcome.after:
+            self.output(shown)
+        if run.status == "ok" and outcome.error is None:
+            return value
+        if run.status == "timeout":
+            raise CellTimeout(postmortem.brief(run._summary, run.diagnosis))
+        if run.status in ("crashed", "memory-limit"):
+            if goes_on_after_crash:
+                return None
+            kind = CellCrashed if run.status == "crashed" else MemoryLimitExceeded
+            raise kind(text.printable(postmortem.brief(run._summary, run.diagnosis)))
+        raise self._with_traceback(run, outcome)
+
+    def _with_traceback(self, run: Run, outcome: Outcome) -> BaseException:
+        error = outcome.error
+        if not isinstance(error, BaseException):
+            error = (
+                KeyboardInterrupt()
+                if run.status == "interrupted"
+                else RuntimeError(outcome.error_text)
+            )
+        lines = outcome.traceback
+        if lines is None and error.__traceback__ is not None:
+            render = self._shell.InteractiveTB.structured_traceback
+            lines = render(type(error), error, error.__traceback__, tb_offset=0)
+        lines = lines or [f"{type(error).__name__}: {report.headline(run._summary).text}"]
+        if run.diagnosis is not None:
+            lines = [*lines, "", text.printable(f"rnnprofile: {run.diagnosis}")]
+        if not hasattr(type(error), "_render_traceback_"):
+            vars(error)["_render_traceback_"] = lambda: lines
+        return error
+
+    def _write(self, stream: str, written: str) -> None:
+        before, self._output_chars = self._output_chars, self._output_chars + len(written)
+        self._restore_panel()
+        other, own = (sys.stderr, sys.stdout) if stream == "stdout" else (sys.stdout, sys.stderr)
+        if stream != self._last_stream:
+            other.flush()
+        self._last_stream = stream
+        own.write(written)
+        if not self._is_kernel or before // 2**20 != self._output_chars // 2**20:
+            own.flush()  # ipykernel flushes on a timer, and a flood would pile up in between
+
+    def _flush(self) -> None:
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+    def _restore_panel(self) -> None:
+        """The cell's own clear_output() has removed it."""
+        if self._is_cleared and self._handle is not None:
+            self._handle.display(self._panel.widget)
+        self._is_cleared = False
+
+    def _pass_to_page(self, message: CommSent) -> None:
+        """Widgets made in the cell, such as tqdm's bar, show and update. They hear nothing back."""
+        import comm
+
+        options = message.options
+        parts = {name: options.get(name) for name in ("data", "metadata", "buffers")}
+        if message.kind == "comm_open":
+            name = options["target_name"]
+            self._comms[message.comm_id] = comm.create_comm(name, comm_id=message.comm_id, **parts)
+        elif channel := self._comms.get(message.comm_id):
+            (channel.send if message.kind == "comm_msg" else channel.close)(**parts)

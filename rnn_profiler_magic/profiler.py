@@ -1,0 +1,202 @@
+"""One run, from start to end."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import importlib.metadata
+import os
+import platform
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from . import comparing
+from .analysis import ending
+from .errors import CellNotStarted, ResumeRefused
+from .frameworks import gpu_memory
+from .guard import devices, folders, unguarded
+from .guard.attempt import Attempt, Audience, Result
+from .guard.supervisor import Limits
+from .options import Options
+from .record import events as e
+from .record.file import Journal
+from .record.record import Record
+from .telemetry.sampler import Sampler
+from .transfer import reach
+from .views import files
+from .worker.beacon import Beacon
+from .worker.protocol import Cell, Outcome, Plan, Written
+
+
+class Profiler:
+    def __init__(self, options: Options, audience: Audience, shelf: folders.Shelf) -> None:
+        self.record = Record()
+        self._options, self._audience, self._shelf = options, audience, shelf
+        self._started_at = time.time()
+        self._folder: Path | None = None
+        self._cleanup = contextlib.ExitStack()
+
+    def run(self, cell: Cell, show_live: Callable[[Record], None]) -> Outcome | None:
+        """The record has ended when this returns or raises. None means that no work came back."""
+        record = self.record
+        with self._cleanup:
+            self._cleanup.callback(record.close)
+            self._begin()
+            sampler = Sampler(record, self._options.interval)
+            try:
+                chosen = devices.environment(self._options.device, record.all(e.GpusFound)[0])
+                plan = self._plan(cell)
+                show_live(record)
+                sampler.start()
+                result = self._attempts(cell, plan, sampler, chosen)
+            except BaseException as error:
+                status = "interrupted" if isinstance(error, KeyboardInterrupt) else "error"
+                text = f"{type(error).__name__}: {error}"
+                record.append(e.Ended(record.now(), status, False, error=text))
+                raise
+            finally:
+                sampler.stop()
+            record.append(dataclasses.replace(result.ended, time_s=record.now()))
+            self._remove_spent_snapshots(result.ended)
+            self._compare(result)
+            self._save()
+        return result.outcome
+
+    def _begin(self) -> None:
+        record, options = self.record, self._options
+        started = datetime.datetime.fromtimestamp(self._started_at).astimezone()
+        facts = (started.isoformat(timespec="seconds"), not options.in_process, options.device)
+        record.append(e.Started(0.0, *facts, options.interval))
+        record.append(e.Environment(0.0, _versions()))
+        try:
+            self._folder = self._shelf.new_folder()
+            Beacon.create(self._folder / "beacon")
+            self._cleanup.callback(self._shelf.prune)
+            self._cleanup.callback((self._folder / "beacon").unlink, missing_ok=True)
+            journal = Journal(self._folder / folders.JOURNAL_NAME)
+        except OSError as error:
+            self._folder = None
+            record.note(
+                f"No snapshots will be taken: {folders.home()} cannot be written "
+                f"({error.strerror})."
+            )
+        else:
+            self._cleanup.callback(journal.close)
+            self._cleanup.callback(record.close)
+            record.listen(journal)
+        if not options.in_process and options.device != "cpu" and (warning := gpu_memory.warning()):
+            self._warn(warning)
+        if options.compare:
+            record.listen(self._warn_of_skipped_variants)
+
+    def _warn(self, text: str) -> None:
+        self.record.note(text)
+        self._audience.output(Written("stderr", f"rnnprofile: {text}\n"))
+
+    def _warn_of_skipped_variants(self, event: e.Event) -> None:
+        if isinstance(event, e.FitStarted) and event.fit == 1:
+            for text in comparing.warn_before_training(self.record, self._options.compare or []):
+                self._audience.output(Written("stderr", f"rnnprofile: {text}\n"))
+
+    def _plan(self, cell: Cell) -> Plan:
+        options, folder = self._options, self._folder
+        snapshots = tuple(map(str, self._shelf.snapshots())) if options.resume else ()
+        if options.resume and not snapshots:
+            raise ResumeRefused(
+                "there is no snapshot of this notebook or script to resume from. A run that "
+                "finishes removes its own. Nothing has run; remove --resume to start afresh."
+            )
+        trace_steps = options.trace_steps
+        # A framework has room for one profiler, and ours might be in the way when theirs starts.
+        if trace_steps is None and reach.of_cell(cell.tree).attributes & {"profiler", "trace_on"}:
+            trace_steps = 0
+            self.record.note("No steps were traced, so as not to disturb the cell's own profiler.")
+        return Plan(
+            self._started_at,
+            options.interval,
+            trace_steps,
+            str(folder / "beacon") if folder else None,
+            str(folder / folders.SNAPSHOT_NAME) if folder else None,
+            _seconds_from("RNNPROFILE_SNAPSHOT_SECONDS", 60),
+            snapshots,
+            capture_fit=options.compare is not None,
+        )
+
+    def _attempts(self, cell: Cell, plan: Plan, sampler: Sampler, chosen: dict[str, str]) -> Result:
+        record, options, audience = self.record, self._options, self._audience
+        if options.in_process:
+            return unguarded.run(cell, plan, options.timeout, record, sampler, audience.namespace)
+        stall_s = _seconds_from("RNNPROFILE_STALL_SECONDS", 60)
+        limits = Limits(options.timeout, options.max_memory, stall_s)
+        result = Attempt(record, audience, chosen).run(cell, plan, limits, sampler)
+        if options.on_crash != "retry" or result.ended.status != "crashed":
+            return result
+        diagnosis = ending.diagnosis_of(result.ended)
+        if diagnosis is None or not diagnosis.suspects_cudnn:
+            record.note("The cell was not retried, because nothing points at cuDNN.")
+            return result
+        record.append(e.Retried(record.now(), result.ended))
+        text = f"rnnprofile: {diagnosis.summary} Retrying once on generic kernels.\n"
+        audience.output(Written("stderr", "\n" + text))
+        resume_from = (saved.path,) if (saved := record.last(e.SnapshotSaved)) else plan.resume_from
+        plan = dataclasses.replace(plan, generic_kernels=True, resume_from=resume_from)
+        return Attempt(record, audience, chosen).run(cell, plan, limits, sampler)
+
+    def _remove_spent_snapshots(self, ended: e.Ended) -> None:
+        """The notebook now has newer weights, and resuming would go back behind them."""
+        if ended.status == "ok":
+            resumed, saved = self.record.all(e.Resumed), self.record.all(e.SnapshotSaved)
+            for path in {x.path for x in resumed} | {x.path for x in saved}:
+                with contextlib.suppress(OSError):
+                    os.remove(path)
+
+    def _compare(self, result: Result) -> None:
+        options, record = self._options, self.record
+        if options.compare is None:
+            return
+        if result.ended.status != "ok" or result.captured is None or not record.last(e.FitStarted):
+            cause = (
+                "no fit was captured" if result.ended.status == "ok" else "the cell did not finish"
+            )
+            record.note(f"--compare measured nothing, because {cause}.")
+            return
+        try:
+            comparing.Comparer(record, result.captured, options.device, options.max_memory).run(
+                options.compare
+            )
+        except KeyboardInterrupt as interrupt:
+            record.note("--compare was interrupted. The cell itself had finished.")
+            result.outcome = Outcome(130, interrupt, traceback=["KeyboardInterrupt"])
+        except Exception as error:
+            record.note(f"--compare stopped early: {type(error).__name__}: {error}")
+
+    def _save(self) -> None:
+        if self._options.save is not None:
+            try:
+                files.save(self.record, self._options.save)
+            except (OSError, ValueError) as error:
+                self._warn(
+                    f"The run was not saved ({error}). `last_run().save(path)` can still save it."
+                )
+
+
+def _versions() -> dict[str, str]:
+    found = {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.release()}",
+    }
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        found["rnn_profiler_magic"] = importlib.metadata.version("rnn_profiler_magic")
+    return found
+
+
+def _seconds_from(variable: str, default: float) -> float:
+    text = os.environ.get(variable, str(default))
+    try:
+        if (seconds := float(text)) >= 0:
+            return seconds
+    except ValueError:
+        pass
+    raise CellNotStarted(f"{variable} is {text!r}, which is not a number of seconds.")
