@@ -1,15 +1,83 @@
 """Real Jupyter kernels, driven through jupyter_client."""
 
 import ast
+import importlib.util
 import os
 import re
+import shutil
 import sys
+import textwrap
 import time
 from dataclasses import dataclass, field
 
 import psutil
+import pytest
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+
+SETUP = """
+import os, random, sys, time
+import keras
+import numpy as np
+from keras import layers
+from rnn_profiler_magic import last_run
+
+keras.backend.clear_session()
+keras.mixed_precision.set_global_policy("float32")
+keras.utils.set_random_seed(0)
+x = np.random.rand(48, 6, 3).astype("float32")
+y = x.sum((1, 2))[:, None]
+
+def sequential(*hidden, optimizer="adam", loss="mse", **options):
+    model = keras.Sequential([keras.Input((6, 3)), *hidden, layers.Dense(1)])
+    model.compile(optimizer, loss, **options)
+    return model
+
+def at_step(number, action):
+    return keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: batch + 1 == number and action()
+    )
+
+def abort():
+    import tensorflow as tf
+    tf.raw_ops.ResourceApplyGradientDescent(
+        var=tf.Variable([1.0, 2]).handle,
+        alpha=tf.constant(1.0, "float64"),
+        delta=tf.constant([1.0, 2], "float64"),
+    )
+"""
+
+FLAVOURS = {
+    "keras3-tensorflow": ("tensorflow", {"KERAS_BACKEND": "tensorflow"}),
+    "keras3-jax": ("jax", {"KERAS_BACKEND": "jax"}),
+    "keras3-torch": ("torch", {"KERAS_BACKEND": "torch"}),
+    "tf_keras": ("tf_keras", {"TF_USE_LEGACY_KERAS": "1"}),
+}
+
+
+def unavailable(reason):
+    """Skip on a user's machine. CI installs everything, so there it is a failure."""
+    (pytest.fail if os.environ.get("RNNPROFILE_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def flavour_environ(flavour):
+    package, environ = FLAVOURS[flavour]
+    if importlib.util.find_spec(package) is None:
+        unavailable(f"{package} is not installed")
+    return environ
+
+
+def in_flavour(code, flavour):
+    if flavour != "tf_keras":
+        return code
+    return code.replace("import keras", "import tf_keras as keras").replace("from keras ", "from tf_keras ")
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return result
 
 
 @dataclass
@@ -84,7 +152,7 @@ class Kernel:
         return psutil.Process(self.manager.provisioner.process.pid)
 
     def start(self, code, **options):
-        self._id = self.client.execute(code, stop_on_error=False, **options)
+        self._id = self.client.execute(textwrap.dedent(code).strip(), stop_on_error=False, **options)
         self._reply = Reply()
 
     def wait(self, until=None, timeout=180):
@@ -111,7 +179,16 @@ class Kernel:
         return reply
 
     def eval(self, expression):
-        return ast.literal_eval(self.run(f"print(repr({expression}))").stdout)
+        return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout)
+
+    def reset(self):
+        self.run("%reset -f")
+        shutil.rmtree(self.folder / "home", ignore_errors=True)
+
+    def leftovers(self):
+        """Processes other than the kernel and its template."""
+        children = self.process.children()
+        return [*children[1:], *(x for child in children for x in child.children(recursive=True))]
 
     def interrupt(self):
         self.manager.interrupt_kernel()

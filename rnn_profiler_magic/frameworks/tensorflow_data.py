@@ -89,23 +89,25 @@ def _nodes(graph: Any) -> Iterator[Any]:
 def _copy_behaves_the_same(graph: Any) -> bool:
     """False where the pipeline keeps state between epochs that its graph leaves out."""
     by_name = {node.name: node for node in graph.node}
-    ops = {node.op for node in _nodes(graph)}
-    may_vary = any(op in _PYTHON_OPS or "Random" in op for op in ops)
+    functions = {function.signature.name: function.node_def for function in graph.library.function}
+
+    def may_vary(node: Any, scope: dict[str, Any]) -> bool:
+        if node.op in _PYTHON_OPS or "Random" in node.op or "Shuffle" in node.op:
+            return True
+        called = (inner for x in node.attr.values() for inner in functions.get(x.func.name, ()))
+        sources = (scope[name] for name in node.input if name in scope)
+        return any(may_vary(x, {}) for x in called) or any(may_vary(x, scope) for x in sources)
+
     for node in graph.node:
         if node.op == "VarHandleOp" or "Mutable" in node.op:
             return False
-        if node.op == "CacheDatasetV2" and (may_vary or _follows_shuffle(node, by_name)):
+        if node.op == "CacheDatasetV2" and may_vary(node, by_name):
             return False
         if node.op != "ShuffleDatasetV3" and any(
             "SeedGenerator" in _resource_name(by_name.get(name)) for name in node.input
         ):
             return False
     return True
-
-
-def _follows_shuffle(node: Any, by_name: dict[str, Any]) -> bool:
-    sources = [by_name[name] for name in node.input if name in by_name]
-    return any("Shuffle" in source.op or _follows_shuffle(source, by_name) for source in sources)
 
 
 def _resource_name(node: Any) -> str:

@@ -17,7 +17,7 @@ from tensorflow.python.framework import config, ops
 from tensorflow.python.ops import lookup_ops, stateful_random_ops
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from tensorflow.python.trackable import data_structures
-from tensorflow.python.util import object_identity
+from tensorflow.python.util import dispatch, object_identity
 
 from ..recipe import ByValue, CannotCross, Recipe, Rule, Setting, nothing
 from . import tensorflow_data, tensorflow_stream
@@ -38,6 +38,7 @@ def rules() -> list[tuple[type, Rule]]:
         (tf.distribute.Strategy, _strategy),
         (tf.summary.SummaryWriter, _summary_writer),
         (tf.types.experimental.ConcreteFunction, _concrete_function),
+        (dispatch._api_dispatcher.PythonAPIDispatcher, _dropped),  # an op works without it
         # What tracing leaves behind in layers and errors. The next trace makes its own.
         *((cls, _dropped) for cls in (tf.Graph, tf.Operation, ops.SymbolicTensor)),
     ]

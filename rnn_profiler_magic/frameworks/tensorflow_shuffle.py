@@ -25,7 +25,7 @@ _SPEC = tf.TensorSpec((), tf.int64)
 
 def graph_of(dataset: Any) -> Any:
     data = dataset._as_serialized_graph(
-        strip_device_assignment=True, external_state_policy=ExternalStatePolicy.IGNORE
+        external_state_policy=ExternalStatePolicy.IGNORE
     )
     return tf.compat.v1.GraphDef.FromString(data.numpy())
 

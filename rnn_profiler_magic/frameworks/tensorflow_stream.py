@@ -104,6 +104,9 @@ class _Reader:
         self._source = source
         self._ahead: list[int] = []
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Reader, (self._source,)  # an iterator opened for this process is not for another
+
     def open_ahead(self) -> None:
         while self._ahead:
             self._source("close", self._ahead.pop())

@@ -24,7 +24,7 @@ _IMPORT_TIME = (
     *("KERAS_", "TF_", "CUDA_", "CUDNN_", "NVIDIA_", "XLA_", "JAX_", "TORCH", "PYTORCH_"),
     *("OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "KMP_", "NPY_", "LD_", "PYTHON"),
 )
-_WORTH_PRELOADING = ("IPython", "ipykernel", "pandas", "h5py")
+_WORTH_PRELOADING = ("IPython", "ipykernel.zmqshell", "pandas", "h5py")
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 USES_TEMPLATE = sys.platform == "linux"
 

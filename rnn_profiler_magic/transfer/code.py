@@ -9,6 +9,7 @@ import functools
 import marshal
 import sys
 import types
+from dataclasses import dataclass
 from typing import Any
 
 from ..recipe import Recipe, Rule, attributes, set_attributes
@@ -17,6 +18,14 @@ from . import objects, reach
 
 class Notebook:
     """In a recipe: the notebook's namespace, which each process has its own of."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """Building one binds the name in the notebook's namespace."""
+
+    name: str
+    value: Any
 
 
 _FUNCTION_FIELDS = (
@@ -31,6 +40,7 @@ _MADE_WITH_MODULE = {"__builtins__", "__warningregistry__", "__loader__"}
 def rules(namespace: dict[str, Any]) -> list[tuple[type, Rule]]:
     return [
         (types.FunctionType, functools.partial(_function, namespace)),
+        (Variable, lambda each: Recipe(_bind, (Notebook, each.name, each.value))),
         (types.CodeType, _code),
         (types.CellType, _cell),
         (types.MethodType, _method),
@@ -39,6 +49,10 @@ def rules(namespace: dict[str, Any]) -> list[tuple[type, Rule]]:
         (enum.EnumMeta, objects.by_cloudpickle),
         (type, _class),
     ]
+
+
+def _bind(namespace: dict[str, Any], name: str, value: Any) -> None:
+    namespace[name] = value
 
 
 def _code(code: types.CodeType) -> Recipe:

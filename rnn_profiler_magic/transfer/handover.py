@@ -65,7 +65,7 @@ class KernelEnd:
         states = {setting.name: setting.read() for setting in settings.current()}
         packer.add((tuple(states.values()), extra))
         modules = self._follow_reach(packer)
-        contents = (tuple(self._sent.items()), tuple(states.items()), tuple(modules), extra)
+        contents = (tuple(states.items()), tuple(modules), extra)
         self._parcel = parcel = packer.finish(contents)
         parcel.sources = _sources(packer.new, filename)
         packer.release()
@@ -101,12 +101,11 @@ class KernelEnd:
         unpacker = Unpacker(self.table, reply.parcel)
         bound, deleted, states, _, notes, outcome = unpacker.load()
         unpacker.patch()
-        namespace.update(bound)
         for name in deleted:
             namespace.pop(name, None)
         self.notes += [*notes, *settings.write(dict(states))]
         if unpacker.failures:
-            self._note_not_rebuilt(unpacker.failures, reply.parcel, dict(bound))
+            self._note_not_rebuilt(unpacker.failures, reply.parcel, {name: namespace[name] for name in bound})
         return outcome
 
     def close(self) -> None:
@@ -133,7 +132,7 @@ class KernelEnd:
                 wanted |= {name for name in namespace if name not in self._hidden}
             for name in sorted(wanted & namespace.keys() - self._sent.keys() - _SHELLS_OWN):
                 self._sent[name] = namespace[name]
-                self._roots[name] = packer.add(namespace[name]).refs
+                self._roots[name] = packer.add_variable(name, namespace[name])
             for name in _reached_modules(found) - modules.keys():
                 modules[name] = sys.modules[name]
                 packer.add(modules[name])
@@ -182,9 +181,8 @@ class ChildEnd:
     ) -> tuple[dict[int, str], Any]:
         """Fill the namespace. Returns why objects could not be rebuilt, and the extra value."""
         unpacker = Unpacker(self.table, parcel, kernel_function)
-        variables, states, _, extra = unpacker.load()
+        states, _, extra = unpacker.load()
         self._edges = {number: node.refs for number, node in parcel.nodes.items()}
-        self.table.namespace.update(variables)
         self.notes += settings.write(dict(states))
         self._surroundings = Surroundings.read()
         self._before = dict(self.table.namespace)
@@ -220,13 +218,13 @@ class ChildEnd:
         for number in changes.objects:
             packer.add_changed(number)
         packer.parcel.memories.update((n, self.table.memories[n]) for n in changes.memories)
-        roots = {name: packer.add(value).refs for name, value in bound.items()}
+        roots = {name: packer.add_variable(name, value) for name, value in bound.items()}
         notes = [
             *self._not_returned(packer, roots, {**changes.unreadable, **packer.failures}),
             *_replaced_notes(bound, self._before),
             *_set_order_notes(bound),
         ]
-        contents = (tuple(bound.items()), deleted, tuple(states.items()), modules)
+        contents = (tuple(bound), deleted, tuple(states.items()), modules)
         parcel = packer.finish((*contents, tuple(notes), outcome))
         parcel.sources = _sources(packer.new)
         return Shipment(Surroundings.read(), parcel, self._surroundings)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import importlib
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 from ..ownership import is_users
 from ..recipe import Recipe
 
+_STORE_GLOBAL = dis.opmap["STORE_GLOBAL"]
 _STREAMS = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 
 
@@ -65,4 +67,19 @@ class Names:
             # builtins._ is whatever was shown last.
             self._by_module[module] = {id(v): k for k, v in list(own.items()) if k != "_"}
         name = self._by_module[module].get(id(obj))
-        return (module, name) if name else None
+        return (module, name) if name and name not in _reassigned(module) else None
+
+
+@functools.cache
+def _reassigned(module: str) -> set[str]:
+    """Globals that the module's own code sets at run time, so each process has another value."""
+    members = list(vars(sys.modules[module]).values())
+    classes = [x for x in members if issubclass(type(x), type) and x.__module__ == module]
+    members += [member for cls in classes for member in vars(cls).values()]
+    return {
+        instruction.argval
+        for member in members
+        if type(member) is types.FunctionType and _STORE_GLOBAL in member.__code__.co_code[::2]
+        for instruction in dis.get_instructions(member)
+        if instruction.opcode == _STORE_GLOBAL
+    }

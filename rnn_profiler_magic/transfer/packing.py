@@ -16,7 +16,7 @@ import xxhash
 from .. import frameworks
 from ..ownership import is_users
 from ..recipe import Address, ByValue, CannotCross, InKernel, Recipe, Rule, fetched
-from . import arrays, code, containers, names, objects, resources
+from . import arrays, code, containers, names, objects, reach, resources
 from .memory import Memory, Reach
 from .missing import Missing
 from .parcel import Node, Parcel, Table
@@ -81,6 +81,7 @@ class Packer:
         self._memory_numbers: dict[int, int] = {}
         self._waiting: deque[int] = deque()
         self._limit = limit
+        self._variables: dict[str, int] = {}
 
     def number(self, obj: Any) -> int | None:
         return self._table.numbers.get(id(obj), self._numbers.get(id(obj)))
@@ -95,6 +96,11 @@ class Packer:
         node = Node(None, self._dump(value), tuple(self._refs))
         self._drain()
         return node
+
+    def add_variable(self, name: str, value: Any) -> tuple[int, ...]:
+        """Pack a value that the receiver binds to `name`. Returns the objects that it is."""
+        (self._variables[name],) = self.add(code.Variable(name, value)).refs
+        return self.add(value).refs
 
     def add_changed(self, number: int) -> None:
         """Pack the present contents of an object that the other process already has."""
@@ -120,6 +126,9 @@ class Packer:
     def finish(self, contents: Any) -> Parcel:
         self.parcel.contents = self.add(contents)
         for obj in self.new:
+            if type(obj) is types.FunctionType and obj.__globals__ is self._table.namespace:
+                used = sorted(reach.of_code(obj.__code__).names & self._variables.keys())
+                self.parcel.bindings[len(self._table.objects)] = tuple(self._variables[x] for x in used)
             self._table.add(obj)
         for number, memory in self.parcel.memories.items():
             if number >= len(self._table.memories):
@@ -216,14 +225,14 @@ class Packer:
             return self._reference(obj)
         return None
 
-    def _memory(self, reach: Reach) -> int:
-        key = id(reach.root)
+    def _memory(self, view: Reach) -> int:
+        key = id(view.root)
         if key in self._table.memory_numbers:
             return self._table.memory_numbers[key]
         if key not in self._memory_numbers:
             self._memory_numbers[key] = len(self._table.memories) + len(self._memory_numbers)
-            self.parcel.memories[self._memory_numbers[key]] = Memory(reach.root)
-        self.parcel.memories[self._memory_numbers[key]].include(reach.span)
+            self.parcel.memories[self._memory_numbers[key]] = Memory(view.root)
+        self.parcel.memories[self._memory_numbers[key]].include(view.span)
         return self._memory_numbers[key]
 
 

@@ -22,6 +22,9 @@ class Node(NamedTuple):
 class Parcel:
     contents: Node = field(default_factory=lambda: Node(None, None, ()))
     nodes: dict[int, Node] = field(default_factory=dict)
+    # For each notebook function, the nodes that bind the variables it uses. They are built first,
+    # because rebuilding an object may call such a function: __setstate__ or __hash__, say.
+    bindings: dict[int, tuple[int, ...]] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
     buffers: list[Memory] = field(default_factory=list)
     addresses: array[int] = field(default_factory=lambda: array("Q"))  # the sender's id()s

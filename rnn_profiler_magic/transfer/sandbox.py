@@ -59,20 +59,17 @@ def copy(
     cookbook = _Sharing(namespace, lambda obj: is_shared(obj) or (not isolate and _is_code(obj)))
     packer = Packer(source, cookbook, in_kernel=True)
     packer.add(value)
-    variables: dict[str, Any] = {}
+    sent: set[str] = set()
     scanned = 0
     while isolate and scanned < len(packer.new):
         obj, scanned = packer.new[scanned], scanned + 1
         if type(obj) is types.FunctionType and obj.__globals__ is namespace:
-            for name in reach.of_code(obj.__code__).names & namespace.keys() - variables.keys():
-                variables[name] = namespace[name]
-                packer.add(namespace[name])
-    parcel = packer.finish((value, tuple(variables.items())))
+            for name in reach.of_code(obj.__code__).names & namespace.keys() - sent:
+                sent.add(name)
+                packer.add_variable(name, namespace[name])
+    parcel = packer.finish(value)
     packer.release()
-    unpacker = Unpacker(target, parcel, source.kernel_functions.__getitem__)
-    copied, copied_variables = unpacker.load()
-    target.namespace.update(copied_variables)
-    return copied
+    return Unpacker(target, parcel, source.kernel_functions.__getitem__).load()
 
 
 def _is_code(obj: Any) -> bool:

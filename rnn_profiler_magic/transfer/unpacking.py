@@ -1,4 +1,4 @@
-"""Builds a Parcel's new objects, and only then patches the objects that were here before."""
+"""Builds a Parcel's new objects and variables, then patches the objects that were here before."""
 
 from __future__ import annotations
 
@@ -55,7 +55,8 @@ class Unpacker:
             for ref in refs:
                 if ref in nodes and ref not in seen:
                     seen.add(ref)
-                    stack.append((ref, iter(nodes[ref].refs)))
+                    first = self._parcel.bindings.get(ref, ())
+                    stack.append((ref, iter((*first, *nodes[ref].refs))))
                     break
             else:
                 stack.pop()

@@ -1,0 +1,78 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from kernels import SETUP, Kernel, unavailable
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_kernel(tmp_path_factory):
+    """Starting a kernel with TensorFlow takes ten seconds, so most tests share this one."""
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    kernel.run("%load_ext rnn_profiler_magic")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def kernel(shared_kernel):
+    shared_kernel.reset()
+    shared_kernel.run(SETUP)
+    yield shared_kernel
+    assert shared_kernel.leftovers() == []
+
+
+@pytest.fixture
+def new_kernel(tmp_path):
+    started = []
+
+    def start(**environ):
+        started.append(Kernel(tmp_path, **environ))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.close()
+
+
+@pytest.fixture
+def bare_kernel(new_kernel):
+    """With the extension and no framework, which starts in a second."""
+    kernel = new_kernel()
+    kernel.run("%load_ext rnn_profiler_magic")
+    return kernel
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    compiler = shutil.which("gcc") or shutil.which("cc")
+    if compiler is None or os.name != "posix" or os.uname().sysname != "Linux":
+        unavailable("building the stand-in for NVML needs Linux and a C compiler")
+    folder = tmp_path_factory.mktemp("nvml")
+    source = Path(__file__).parent / "fixtures" / "fake_nvml.c"
+    subprocess.run([compiler, "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    return folder
+
+
+@pytest.fixture
+def fake_gpus(nvml_library, tmp_path):
+    """Two GPUs under the real pynvml. `set(name=number)` changes what they report from then on."""
+
+    class FakeGpus:
+        environ = {"LD_LIBRARY_PATH": str(nvml_library), "FAKE_NVML": str(tmp_path)}
+
+        def set(self, **values):
+            for name, value in values.items():
+                (tmp_path / "next").write_text(str(value))
+                (tmp_path / "next").replace(tmp_path / f"nvml-{name}")
+
+    return FakeGpus()

@@ -1,0 +1,391 @@
+"""A profiled cell behaves like a plain one: its names, objects, output and errors."""
+
+import pytest
+from kernels import Kernel, eventually
+
+
+@pytest.fixture(scope="module")
+def light_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("light"))
+    kernel.run("%load_ext rnn_profiler_magic")
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def kernel(light_kernel):
+    light_kernel.reset()
+    light_kernel.run("import os, sys, numpy as np\nfrom rnn_profiler_magic import last_run")
+    yield light_kernel
+    assert light_kernel.leftovers() == []
+
+
+# name: (before, the profiled cell, an expression that must then be true)
+ROUND_TRIPS = {
+    "names": ("a, b, c = 1, 2, 3", "a += 1\ndel b\nd = c", "(a, c, d) == (2, 3, 3) and 'b' not in dir()"),
+    "another process": ("pid = os.getpid()", "child = os.getpid()", "child != pid"),
+    "aliases": (
+        "items = [1]; alias = items; holder = {'k': items}",
+        "items.append(2); new = items",
+        "alias == [1, 2] and holder['k'] is alias is new",
+    ),
+    "views": (
+        "whole = np.zeros((4, 3)); part = whole[1:, ::-1]",
+        "part[0, 0] = 7; row = part[2]",
+        "whole[1, 2] == 7 and np.shares_memory(row, whole) and part.base is whole",
+    ),
+    "a small view of a large array": (
+        "whole = np.ones(20_000_000, 'f'); part = whole[5:8]",
+        "part += 1",
+        "whole.sum(dtype='d') == 20_000_003",
+    ),
+    "unusual arrays": (
+        "a = np.array([[1], None], object); b = np.zeros(2, 'M8[D]'); c = np.ma.array([1, 2]); d = np.zeros((), [('f', 'i4')])",
+        "a[0].append(2); a[1] = 'x'; b += 1; c[0] = np.ma.masked; d['f'] = 3; e = np.empty((0, 2))",
+        "a.tolist() == [[1, 2], 'x'] and str(b[0]) == '1970-01-02' and c.sum() == 2 and d['f'] == 3 and e.shape == (0, 2)",
+    ),
+    "a mapped file": (
+        "mapped = np.memmap('mapped.bin', 'f', 'w+', shape=(5,)); mapped[0] = 1; tail = mapped[3:]",
+        "tail[:] = mapped[0] + 1",
+        "mapped.tolist() == [1, 0, 0, 2, 2]",
+    ),
+    "frames": (
+        "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2], 's': ['x', 'y']}); same = frame; other = frame.copy(); limit = 1",
+        "frame.loc[0, 'a'] = 9; frame['b'] = 0.5; head = frame.query('a > @limit')",
+        "same.a.tolist() == [9, 2] and list(same) == ['a', 's', 'b'] and other.a[0] == 1 and len(head) == 2",
+    ),
+    "scalers": (
+        "from sklearn.preprocessing import StandardScaler\nscaler = kept = StandardScaler()",
+        "scaler.fit([[1.0], [3.0]])",
+        "kept.mean_[0] == 2",
+    ),
+    "random generators": (
+        "import random\nrng = kept = np.random.default_rng(1); own = random.Random(1)\nfrom numpy.random import rand\nnp.random.seed(1)",
+        "drawn = [rng.random(), own.random(), rand()]",
+        "kept.random() == np.random.default_rng(1).random(2)[1] and own.random() != drawn[1] and [drawn[2], rand()] == list(np.random.RandomState(1).rand(2))",
+    ),
+    "classes from before": (
+        "class Counter:\n    made = 0\n    def __init__(self): type(self).made += 1\nold = Counter",
+        "new = Counter()",
+        "type(new) is old and old.made == 1",
+    ),
+    "classes from inside": (
+        "class Base:\n    def hello(self): return 1",
+        "class Sub(Base):\n    def hello(self): return super().hello() + offset\none, two = Sub(), Sub()\noffset = 1",
+        "type(one) is type(two) is Sub and isinstance(one, Base) and one.hello() == 2",
+    ),
+    "special classes": (
+        "import abc, collections, dataclasses, enum, typing\n"
+        "Colour = enum.Enum('Colour', 'red green'); Pair = collections.namedtuple('Pair', 'a b')\n"
+        "@dataclasses.dataclass(frozen=True, slots=True)\nclass Key:\n    name: str = 'k'\n"
+        "class Shape(abc.ABC):\n    @abc.abstractmethod\n    def area(self): ...\n"
+        "table = {Key(): Colour.red}",
+        "table[Key('b')] = Pair(table[Key()], dataclasses.asdict(Key()))\n"
+        "class Square(Shape, typing.Generic[typing.TypeVar('T')]):\n    def area(self): return 4\n"
+        "Size = enum.Enum('Size', 'small'); size = Size.small",
+        "table[Key('b')] == (Colour.red, {'name': 'k'}) and type(table[Key('b')]) is Pair and Square().area() == 4 and size is Size.small",
+    ),
+    "containers": (
+        "import collections as c\nall_ = [c.Counter('ab'), c.defaultdict(list), c.deque([1], 2), c.OrderedDict(a=1, b=2), {1}, bytearray(1)]\nkept = list(all_)",
+        "all_[0]['a'] += 1; all_[1][0].append(1); all_[2].extend([2, 3]); all_[3].move_to_end('a'); all_[4].add(2); all_[5][0] = 1",
+        "kept == [{'a': 2, 'b': 1}, {0: [1]}, c.deque([2, 3]), c.OrderedDict(b=2, a=1), {1, 2}, b'\\x01']",
+    ),
+    "globals and closures": (
+        "total = 0\ndef add():\n    global total\n    total += step\nstep = 2\n"
+        "def counter():\n    n = 0\n    def tick():\n        nonlocal n\n        n += 1\n        return n\n    return tick\ntick = counter()",
+        "add(); tick()\ndef later(): return total",
+        "total == 2 and tick() == 2 and add() is None and later() == 4",
+    ),
+    "a long chain": (
+        "chain = None\nfor n in range(5000): chain = [n, chain]",
+        "chain = ['new', chain]",
+        "chain[1][0] == 4999",
+    ),
+    "dynamic lookups": (
+        "import sqlite3\nhidden = 5; unrelated = sqlite3.connect(':memory:')",
+        "found = eval('hid' + 'den') + ('hidden' in globals())",
+        "found == 6 and unrelated.execute('select 1').fetchone() == (1,)",
+    ),
+    "a name that is bound anew": (
+        "import sqlite3\nlink = sqlite3.connect(':memory:')",
+        "link = 3\nfour = link + 1",
+        "four == 4",
+    ),
+    "files": (
+        "log = open('log.txt', 'w'); log.write('a')",
+        "log.write('b')\nwith open('other.txt', 'w') as other:\n    other.write('x')",
+        "log.write('c') and log.close() is None and open('log.txt').read() == 'abc' and other.closed and other.name == 'other.txt'",
+    ),
+    "surroundings": (
+        "os.makedirs('inner', exist_ok=True); home = os.getcwd(); os.environ['GOING'] = 'out'; sys.path.append('/there')",
+        "seen = os.environ.pop('GOING'), sys.path.pop(); os.environ['COMING'] = 'back'; os.chdir('inner')",
+        "seen == ('out', '/there') and 'GOING' not in os.environ and os.environ['COMING'] == 'back' and '/there' not in sys.path and os.getcwd() != home and not os.chdir(home)",
+    ),
+    "imports": (
+        "import xml.dom.minidom",
+        "node = xml.dom.minidom.parseString('<a/>').firstChild.tagName\nimport wsgiref.util\nfrom fractions import Fraction",
+        "node == 'a' and callable(wsgiref.util.guess_scheme) and Fraction(1, 2) == 0.5",
+    ),
+    "a local module as it is in memory": (
+        "open('local_one.py', 'w').write('RATE = 1\\nlog = []\\ndef scaled(v):\\n    log.append(v)\\n    return v * RATE')\n"
+        "import importlib; importlib.invalidate_caches()\nimport local_one\nlocal_one.RATE = 3\nopen('local_one.py', 'w').write('raise SystemExit')",
+        "from local_one import scaled\nresult = scaled(2)",
+        "result == 6 and local_one.log == [2] and scaled is local_one.scaled",
+    ),
+    "a local module first imported inside": (
+        "open('local_two.py', 'w').write('class Thing: pass')",
+        "import local_two\nthing = local_two.Thing()",
+        "type(thing) is __import__('local_two').Thing",
+    ),
+    "magics": ("word = 'hi'", "%time timed = word * 2\nlisted = !echo {word}", "timed == 'hihi' and listed == ['hi']"),
+    "await": ("import asyncio", "got = await asyncio.sleep(0, 5)", "got == 5"),
+    "a generator": (
+        "def count():\n    yield from range(5)\nnumbers = count(); import csv; pairs = csv.reader(['0,a', '1,b'])",
+        "taken = [next(numbers), next(numbers), *pairs]",
+        "taken == [0, 1, ['0', 'a'], ['1', 'b']] and next(numbers) == 2",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUND_TRIPS)
+def test_round_trip(kernel, name):
+    before, cell, afterwards = ROUND_TRIPS[name]
+    kernel.run(before)
+    kernel.run(f"%%rnnprofile\n{cell}")
+    assert [note for note in kernel.eval("last_run().notes") if "cannot be copied" not in note] == []
+    assert kernel.eval(f"bool({afterwards})")
+
+
+def test_what_the_cell_does_not_change_is_not_touched(kernel):
+    kernel.run("""
+        class Watched:
+            def __getstate__(self):
+                events.append(("read", self.name))
+                return {"name": self.name}
+            def __setstate__(self, state):
+                open("restored", "a").write(f"{os.getpid()} ")
+                self.name = state["name"]
+        events, used, unused = [], Watched(), Watched()
+        used.name, unused.name = "used", "unused"
+    """)
+    kernel.run("%%rnnprofile\nname = used.name")
+    assert ("read", "unused") not in kernel.eval("events")
+    assert str(kernel.process.pid) not in (kernel.folder / "restored").read_text().split()
+
+
+def test_deleting_an_array_frees_it_at_once(kernel):
+    kernel.run("import gc, weakref; gc.disable(); old = np.ones(9)")
+    kernel.run("%%rnnprofile\nnew = old + 1")
+    kernel.run("refs = [weakref.ref(old), weakref.ref(new)]; del old, new")
+    assert kernel.eval("[ref() is None for ref in refs], gc.enable()") == ([True, True], None)
+
+
+def test_what_cannot_cross_stops_the_cell_and_is_named(kernel):
+    kernel.run("""
+        import sqlite3, types
+        store = types.SimpleNamespace(parts={"db": [sqlite3.connect(":memory:")]})
+        def helper():
+            return store
+    """)
+    reply = kernel.attempt("%%rnnprofile -o run\nprint('ran')\nhelper()")
+    assert reply.error == "CellNotStarted"
+    assert "store.parts['db'][0]` (sqlite3.Connection)" in reply.traceback
+    assert "--in-process" in reply.traceback
+    assert reply.stdout == ""
+    assert kernel.eval("run.status") == "error"
+    assert kernel.run("%%rnnprofile --in-process\nlen(helper().parts)").value == "1"
+
+
+def test_what_cannot_be_rebuilt_stops_the_cell(kernel):
+    kernel.run("class Fragile:\n    def __reduce__(self): return int, ('not a number',)\nthing = Fragile()")
+    reply = kernel.attempt("%%rnnprofile\nprint('ran', thing)")
+    assert (reply.error, reply.stdout) == ("CellNotStarted", "")
+    assert "`thing` (Fragile): ValueError" in reply.traceback
+
+
+def test_what_cannot_come_back_is_named_and_the_rest_returns(kernel):
+    kernel.run("results = {}")
+    reply = kernel.run("""
+        %%rnnprofile --quiet
+        import sqlite3
+        results.update(score=3, link=sqlite3.connect(":memory:"))
+        pending = (n for n in range(3))
+    """)
+    assert "`results['link']` (sqlite3.Connection) could not come back" in reply.report
+    assert "`pending` (generator) could not come back" in reply.report
+    assert kernel.eval("results['score']") == 3
+    assert "could not cross" in kernel.attempt("next(pending)").traceback
+
+
+def test_a_set_of_text_gets_a_note_about_its_order(kernel):
+    kernel.run("chars = set('abc')")
+    assert "sorted(chars)" in kernel.run("%%rnnprofile\norder = list(chars)").report
+
+
+def outputs(reply):
+    merged = []
+    for message in reply.messages:
+        kind, content = message["msg_type"], message["content"]
+        data = content.get("data", {})
+        if kind == "stream" and merged and merged[-1][0] == content["name"]:
+            merged[-1] = (content["name"], merged[-1][1] + content["text"])
+        elif kind == "stream":
+            merged.append((content["name"], content["text"]))
+        elif kind in ("display_data", "execute_result", "update_display_data", "clear_output"):
+            if "rnnprofile" not in data.get("text/html", "") + data.get("text/plain", ""):
+                merged.append((kind, sorted(data), data.get("text/plain")))
+    return merged
+
+
+def test_output_arrives_in_order_as_from_a_plain_cell(kernel):
+    kernel.run("""
+        import logging, matplotlib.pyplot as plt, pandas as pd
+        from IPython.display import HTML, clear_output
+        plt.rcParams["figure.figsize"] = (2, 1)
+        pd.set_option("display.precision", 2)
+        log = logging.getLogger("mine"); log.handlers = [logging.StreamHandler()]; log.setLevel("INFO")
+    """)
+    cell = (
+        "print('one', flush=True)\nclear_output(wait=True)\nhandle = display(HTML('<b>two</b>'), display_id=True)\n"
+        "log.info('three')\nhandle.update(pd.Series([1 / 3]))\nplt.plot([1]); plt.show()\n"
+        "!echo four\nplt.figure(); plt.plot([2])\npd.DataFrame({'a': [2 / 3]})"
+    )
+    plain = outputs(kernel.run(cell))
+    assert len(plain) == 9
+    assert outputs(kernel.run(f"%%rnnprofile\n{cell}")) == plain
+
+
+def test_the_last_expression(kernel):
+    assert kernel.run("%%rnnprofile\n[6 * 7]").value == "[42]"
+    assert kernel.run("%%rnnprofile\n6 * 7;").value is None
+
+
+def test_warnings_follow_the_notebooks_filters(kernel):
+    kernel.run("import warnings; warnings.filterwarnings('ignore', 'hush')")
+    reply = kernel.run("%%rnnprofile\nwarnings.warn('hush'); warnings.warn('heard')")
+    assert "UserWarning: heard" in reply.stderr
+    assert "UserWarning: hush" not in reply.stderr
+
+
+def test_native_and_subprocess_output(kernel):
+    reply = kernel.run("%%rnnprofile\nos.write(1, b'out \\xff\\n'); os.system('echo err >&2')")
+    assert (reply.stdout, reply.stderr) == ("out \ufffd\n", "err\n")
+
+
+def test_tqdm_as_text_and_as_a_widget(kernel):
+    reply = kernel.run("%%rnnprofile\nimport tqdm.auto\nfor _ in tqdm.tqdm(range(3)): pass\nfor _ in tqdm.auto.trange(7): pass")
+    assert "3/3" in reply.stderr
+    assert any("7/7" in str(each["data"]) for each in reply.of("comm_msg"))
+
+
+def test_input(kernel):
+    kernel.start("%%rnnprofile\nanswer = input('name? ')")
+    assert kernel.client.get_stdin_msg(timeout=30)["content"]["prompt"] == "name? "
+    kernel.client.input("this")
+    assert kernel.wait().error is None
+    assert kernel.eval("answer") == "this"
+
+
+@pytest.mark.parametrize("flag", ["", "--in-process"])
+def test_an_exception_keeps_its_type_its_traceback_and_the_work(kernel, flag):
+    kernel.run("""
+        class Custom(OSError):
+            def __init__(self, code, extra):
+                super().__init__(f"code {code}")
+                self.extra = extra
+        def helper():
+            raise Custom(3, "more")
+    """)
+    reply = kernel.attempt(f"%%rnnprofile -o run {flag}\ndone = 1\nhelper()\nnever = 1")
+    assert reply.error == "Custom"
+    assert "Cell In[" in reply.traceback
+    assert "----> 3 helper()" in reply.traceback
+    assert 'raise Custom(3, "more")' in reply.traceback
+    assert "rnn_profiler_magic" not in reply.traceback
+    assert kernel.eval("done, 'never' in dir(), run.status") == (1, False, "error")
+    assert kernel.eval("type(sys.last_value) is Custom, sys.last_value.extra") == (True, "more")
+
+
+def test_an_interrupt_that_the_cell_catches_lets_it_go_on(kernel):
+    kernel.start("""
+        %%rnnprofile
+        import time
+        try:
+            print("waiting"); time.sleep(60)
+        except KeyboardInterrupt:
+            time.sleep(5.5)
+            finished = True
+    """)
+    kernel.wait(until=lambda reply: "waiting" in reply.stdout)
+    kernel.interrupt()
+    assert kernel.wait().error is None
+    assert kernel.eval("finished, last_run().status") == (True, "ok")
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("--tiemout 3", "unrecognized arguments"),
+        ("-o 1st", "cannot be a variable's name"),
+        ("--device tpu", "not auto, cpu, gpu"),
+        ("--interval 0", "above 0"),
+        ("--timeout nan", "above 0"),
+        ("--max-memory 4", "such as 4G"),
+        ("--on-crash ignore", "invalid choice"),
+        ("--trace-steps -1", "whole number"),
+        ("--compare cudn", "Did you mean cudnn?"),
+        ("--compare batch=0", "above 0"),
+        ("--compare cpu+gpu", "exclude each other"),
+        ("--save nowhere/run.json", "there is no folder"),
+        ("--save run.pdf", "end the name in .json"),
+        ("--save 'run.json", "No closing quotation"),
+        ("--in-process --max-memory 4G", "cannot go with --in-process"),
+    ],
+)
+def test_a_wrong_option_is_a_usage_error_and_nothing_runs(kernel, line, complaint):
+    reply = kernel.attempt(f"%%rnnprofile {line}\nran = True")
+    assert "UsageError" in reply.stderr
+    assert complaint in reply.stderr
+    assert kernel.eval("'ran' in dir()") is False
+
+
+def test_a_syntax_error_runs_nothing(kernel):
+    assert kernel.attempt("%%rnnprofile\nran = True\nreturn 3").error == "SyntaxError"
+    assert kernel.eval("'ran' in dir()") is False
+
+
+def test_a_magic_that_needs_the_kernel_is_refused(kernel):
+    assert "acts on the kernel" in kernel.attempt("%%rnnprofile\n%load_ext autoreload").stderr
+
+
+def test_help(kernel):
+    text = kernel.eval("get_ipython().object_inspect_text('%%rnnprofile')")
+    assert "usage: %%rnnprofile [-o NAME]" in text
+    assert "--max-memory SIZE" in text
+
+
+def test_a_cell_without_fit_says_so_and_quiet_says_only_that(kernel):
+    reply = kernel.run("%%rnnprofile --quiet -o run  # a comment\nprint('mine')")
+    assert reply.report.endswith("did not call fit, so only CPU, GPU and memory were recorded.")
+    assert (reply.stdout, reply.of("comm_open")) == ("mine\n", [])
+    assert kernel.eval("run is last_run(), run.layers, run.steps") == (True, [], [])
+
+
+def test_batch_runners_get_no_widget(kernel):
+    reply = kernel.run("%%rnnprofile\npass", allow_stdin=False)
+    assert reply.of("comm_open") == []
+    assert "No GPU readings" in reply.report or "GPU 0" in reply.report
+
+
+def test_loading_imports_no_framework_and_unloading_is_clean(bare_kernel):
+    kernel = bare_kernel
+    heavy = {"tensorflow", "keras", "torch", "jax", "plotly", "ipywidgets"}
+    assert not heavy & set(kernel.eval("list(__import__('sys').modules)"))
+    assert kernel.eval("__import__('os').environ['TF_FORCE_GPU_ALLOW_GROWTH']") == "true"
+    kernel.run("%%rnnprofile\npass")
+    kernel.run("%reload_ext rnn_profiler_magic")
+    assert kernel.run("%%rnnprofile\n1 + 1").value == "2"
+    kernel.run("%unload_ext rnn_profiler_magic")
+    assert eventually(lambda: not kernel.process.children())
+    assert "not found" in kernel.attempt("%%rnnprofile\npass").stderr
+    assert "_warm_up" not in kernel.eval("str(get_ipython().events.callbacks)")
