@@ -28,6 +28,7 @@ class Step(NamedTuple):
     duration_s: float
     loss: float | None
     is_warm_up: bool
+    is_traced: bool  # under the profiler, and slower for it
 
 
 class Displayable:
@@ -91,7 +92,7 @@ class Run(Displayable):
     def steps(self) -> list[Step]:
         """The first 100,000 steps, and a few a second after that."""
         return [
-            Step(event.fit, event.epoch, *timed, event.is_warm_up)
+            Step(event.fit, event.epoch, *timed, event.is_warm_up, event.is_traced)
             for event in self._record.all(e.Progress)
             for timed in event.timed
         ]

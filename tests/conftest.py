@@ -9,7 +9,11 @@ from kernels import SETUP, Kernel, unavailable
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -59,7 +63,9 @@ def nvml_library(tmp_path_factory):
         unavailable("building the stand-in for NVML needs Linux and a C compiler")
     folder = tmp_path_factory.mktemp("nvml")
     source = Path(__file__).parent / "fixtures" / "fake_nvml.c"
-    subprocess.run([compiler, "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True)
+    subprocess.run(
+        [compiler, "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True
+    )
     return folder
 
 

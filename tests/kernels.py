@@ -70,7 +70,9 @@ def flavour_environ(flavour):
 def in_flavour(code, flavour):
     if flavour != "tf_keras":
         return code
-    return code.replace("import keras", "import tf_keras as keras").replace("from keras ", "from tf_keras ")
+    return code.replace("import keras", "import tf_keras as keras").replace(
+        "from keras ", "from tf_keras "
+    )
 
 
 def eventually(condition, seconds=30):
@@ -152,7 +154,9 @@ class Kernel:
         return psutil.Process(self.manager.provisioner.process.pid)
 
     def start(self, code, **options):
-        self._id = self.client.execute(textwrap.dedent(code).strip(), stop_on_error=False, **options)
+        self._id = self.client.execute(
+            textwrap.dedent(code).strip(), stop_on_error=False, **options
+        )
         self._reply = Reply()
 
     def wait(self, until=None, timeout=180):

@@ -6,7 +6,8 @@ FIT_AGAIN = "later = model.fit(x, y, batch_size=16, verbose=0)"
 # These run on every flavour.
 EVERYWHERE = {
     "sequential": [
-        "model = sequential(layers.LSTM(4, return_sequences=True), layers.GRU(3, activation='relu'))",
+        "model = sequential(layers.LSTM(4, return_sequences=True), layers.GRU(3, "
+        "activation='relu'))",
         "#!\nhistory = model.fit(x, y, batch_size=16, epochs=2, validation_split=0.25, verbose=0)",
         "assert history.model is model",
         FIT,
@@ -136,7 +137,8 @@ for turn in range(3):
 
 KERAS_3 = {
     "dropout": [
-        "model = sequential(layers.LSTM(4, dropout=0.3, recurrent_dropout=0.2), layers.Dropout(0.5))",
+        "model = sequential(layers.LSTM(4, dropout=0.3, recurrent_dropout=0.2), "
+        "layers.Dropout(0.5))",
         FIT,
         FIT,
         FIT_AGAIN,
@@ -151,7 +153,8 @@ ON_TENSORFLOW = {
         FIT_AGAIN,
     ],
     "loaded from a file": [
-        "sequential(layers.GRU(3)).save('saved.keras')\nmodel = keras.models.load_model('saved.keras')",
+        "sequential(layers.GRU(3)).save('saved.keras')\nmodel = "
+        "keras.models.load_model('saved.keras')",
         FIT,
         "model.save('saved.keras'); again = keras.models.load_model('saved.keras'); del again",
     ],
@@ -271,7 +274,8 @@ data = tf.data.Dataset.from_tensor_slices(({"a": x}, y)).shuffle(48).cache().shu
 data = data.map(lambda inputs, targets: (inputs["a"], targets))
 filled = list(data)
         """,
-        "#!\nhistory = model.fit(data, epochs=2, verbose=0)\nfirst = data.take(1)\nlength = len(data)",
+        "#!\nhistory = model.fit(data, epochs=2, verbose=0)\nfirst = data.take(1)\nlength = "
+        "len(data)",
         "#!\nsecond = model.fit(data, verbose=0)",
         "later = model.fit(data, verbose=0); batch = list(first)",
     ],

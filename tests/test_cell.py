@@ -22,7 +22,11 @@ def kernel(light_kernel):
 
 # name: (before, the profiled cell, an expression that must then be true)
 ROUND_TRIPS = {
-    "names": ("a, b, c = 1, 2, 3", "a += 1\ndel b\nd = c", "(a, c, d) == (2, 3, 3) and 'b' not in dir()"),
+    "names": (
+        "a, b, c = 1, 2, 3",
+        "a += 1\ndel b\nd = c",
+        "(a, c, d) == (2, 3, 3) and 'b' not in dir()",
+    ),
     "another process": ("pid = os.getpid()", "child = os.getpid()", "child != pid"),
     "aliases": (
         "items = [1]; alias = items; holder = {'k': items}",
@@ -40,9 +44,11 @@ ROUND_TRIPS = {
         "whole.sum(dtype='d') == 20_000_003",
     ),
     "unusual arrays": (
-        "a = np.array([[1], None], object); b = np.zeros(2, 'M8[D]'); c = np.ma.array([1, 2]); d = np.zeros((), [('f', 'i4')])",
+        "a = np.array([[1], None], object); b = np.zeros(2, 'M8[D]'); c = np.ma.array([1, 2]); d "
+        "= np.zeros((), [('f', 'i4')])",
         "a[0].append(2); a[1] = 'x'; b += 1; c[0] = np.ma.masked; d['f'] = 3; e = np.empty((0, 2))",
-        "a.tolist() == [[1, 2], 'x'] and str(b[0]) == '1970-01-02' and c.sum() == 2 and d['f'] == 3 and e.shape == (0, 2)",
+        "a.tolist() == [[1, 2], 'x'] and str(b[0]) == '1970-01-02' and c.sum() == 2 and d['f'] == "
+        "3 and e.shape == (0, 2)",
     ),
     "a mapped file": (
         "mapped = np.memmap('mapped.bin', 'f', 'w+', shape=(5,)); mapped[0] = 1; tail = mapped[3:]",
@@ -50,9 +56,11 @@ ROUND_TRIPS = {
         "mapped.tolist() == [1, 0, 0, 2, 2]",
     ),
     "frames": (
-        "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2], 's': ['x', 'y']}); same = frame; other = frame.copy(); limit = 1",
+        "import pandas as pd\nframe = pd.DataFrame({'a': [1, 2], 's': ['x', 'y']}); same = frame; "
+        "other = frame.copy(); limit = 1",
         "frame.loc[0, 'a'] = 9; frame['b'] = 0.5; head = frame.query('a > @limit')",
-        "same.a.tolist() == [9, 2] and list(same) == ['a', 's', 'b'] and other.a[0] == 1 and len(head) == 2",
+        "same.a.tolist() == [9, 2] and list(same) == ['a', 's', 'b'] and other.a[0] == 1 and "
+        "len(head) == 2",
     ),
     "scalers": (
         "from sklearn.preprocessing import StandardScaler\nscaler = kept = StandardScaler()",
@@ -60,9 +68,11 @@ ROUND_TRIPS = {
         "kept.mean_[0] == 2",
     ),
     "random generators": (
-        "import random\nrng = kept = np.random.default_rng(1); own = random.Random(1)\nfrom numpy.random import rand\nnp.random.seed(1)",
+        "import random\nrng = kept = np.random.default_rng(1); own = random.Random(1)\nfrom "
+        "numpy.random import rand\nnp.random.seed(1)",
         "drawn = [rng.random(), own.random(), rand()]",
-        "kept.random() == np.random.default_rng(1).random(2)[1] and own.random() != drawn[1] and [drawn[2], rand()] == list(np.random.RandomState(1).rand(2))",
+        "kept.random() == np.random.default_rng(1).random(2)[1] and own.random() != drawn[1] and "
+        "[drawn[2], rand()] == list(np.random.RandomState(1).rand(2))",
     ),
     "classes from before": (
         "class Counter:\n    made = 0\n    def __init__(self): type(self).made += 1\nold = Counter",
@@ -71,7 +81,8 @@ ROUND_TRIPS = {
     ),
     "classes from inside": (
         "class Base:\n    def hello(self): return 1",
-        "class Sub(Base):\n    def hello(self): return super().hello() + offset\none, two = Sub(), Sub()\noffset = 1",
+        "class Sub(Base):\n    def hello(self): return super().hello() + offset\none, two = "
+        "Sub(), Sub()\noffset = 1",
         "type(one) is type(two) is Sub and isinstance(one, Base) and one.hello() == 2",
     ),
     "special classes": (
@@ -83,16 +94,21 @@ ROUND_TRIPS = {
         "table[Key('b')] = Pair(table[Key()], dataclasses.asdict(Key()))\n"
         "class Square(Shape, typing.Generic[typing.TypeVar('T')]):\n    def area(self): return 4\n"
         "Size = enum.Enum('Size', 'small'); size = Size.small",
-        "table[Key('b')] == (Colour.red, {'name': 'k'}) and type(table[Key('b')]) is Pair and Square().area() == 4 and size is Size.small",
+        "table[Key('b')] == (Colour.red, {'name': 'k'}) and type(table[Key('b')]) is Pair and "
+        "Square().area() == 4 and size is Size.small",
     ),
     "containers": (
-        "import collections as c\nall_ = [c.Counter('ab'), c.defaultdict(list), c.deque([1], 2), c.OrderedDict(a=1, b=2), {1}, bytearray(1)]\nkept = list(all_)",
-        "all_[0]['a'] += 1; all_[1][0].append(1); all_[2].extend([2, 3]); all_[3].move_to_end('a'); all_[4].add(2); all_[5][0] = 1",
-        "kept == [{'a': 2, 'b': 1}, {0: [1]}, c.deque([2, 3]), c.OrderedDict(b=2, a=1), {1, 2}, b'\\x01']",
+        "import collections as c\nall_ = [c.Counter('ab'), c.defaultdict(list), c.deque([1], 2), "
+        "c.OrderedDict(a=1, b=2), {1}, bytearray(1)]\nkept = list(all_)",
+        "all_[0]['a'] += 1; all_[1][0].append(1); all_[2].extend([2, 3]); "
+        "all_[3].move_to_end('a'); all_[4].add(2); all_[5][0] = 1",
+        "kept == [{'a': 2, 'b': 1}, {0: [1]}, c.deque([2, 3]), c.OrderedDict(b=2, a=1), {1, 2}, "
+        "b'\\x01']",
     ),
     "globals and closures": (
         "total = 0\ndef add():\n    global total\n    total += step\nstep = 2\n"
-        "def counter():\n    n = 0\n    def tick():\n        nonlocal n\n        n += 1\n        return n\n    return tick\ntick = counter()",
+        "def counter():\n    n = 0\n    def tick():\n        nonlocal n\n        n += 1\n        "
+        "return n\n    return tick\ntick = counter()",
         "add(); tick()\ndef later(): return total",
         "total == 2 and tick() == 2 and add() is None and later() == 4",
     ),
@@ -114,21 +130,28 @@ ROUND_TRIPS = {
     "files": (
         "log = open('log.txt', 'w'); log.write('a')",
         "log.write('b')\nwith open('other.txt', 'w') as other:\n    other.write('x')",
-        "log.write('c') and log.close() is None and open('log.txt').read() == 'abc' and other.closed and other.name == 'other.txt'",
+        "log.write('c') and log.close() is None and open('log.txt').read() == 'abc' and "
+        "other.closed and other.name == 'other.txt'",
     ),
     "surroundings": (
-        "os.makedirs('inner', exist_ok=True); home = os.getcwd(); os.environ['GOING'] = 'out'; sys.path.append('/there')",
-        "seen = os.environ.pop('GOING'), sys.path.pop(); os.environ['COMING'] = 'back'; os.chdir('inner')",
-        "seen == ('out', '/there') and 'GOING' not in os.environ and os.environ['COMING'] == 'back' and '/there' not in sys.path and os.getcwd() != home and not os.chdir(home)",
+        "os.makedirs('inner', exist_ok=True); home = os.getcwd(); os.environ['GOING'] = 'out'; "
+        "sys.path.append('/there')",
+        "seen = os.environ.pop('GOING'), sys.path.pop(); os.environ['COMING'] = 'back'; "
+        "os.chdir('inner')",
+        "seen == ('out', '/there') and 'GOING' not in os.environ and os.environ['COMING'] == "
+        "'back' and '/there' not in sys.path and os.getcwd() != home and not os.chdir(home)",
     ),
     "imports": (
         "import xml.dom.minidom",
-        "node = xml.dom.minidom.parseString('<a/>').firstChild.tagName\nimport wsgiref.util\nfrom fractions import Fraction",
+        "node = xml.dom.minidom.parseString('<a/>').firstChild.tagName\nimport wsgiref.util\nfrom "
+        "fractions import Fraction",
         "node == 'a' and callable(wsgiref.util.guess_scheme) and Fraction(1, 2) == 0.5",
     ),
     "a local module as it is in memory": (
-        "open('local_one.py', 'w').write('RATE = 1\\nlog = []\\ndef scaled(v):\\n    log.append(v)\\n    return v * RATE')\n"
-        "import importlib; importlib.invalidate_caches()\nimport local_one\nlocal_one.RATE = 3\nopen('local_one.py', 'w').write('raise SystemExit')",
+        "open('local_one.py', 'w').write('RATE = 1\\nlog = []\\ndef scaled(v):\\n    "
+        "log.append(v)\\n    return v * RATE')\n"
+        "import importlib; importlib.invalidate_caches()\nimport local_one\nlocal_one.RATE = "
+        "3\nopen('local_one.py', 'w').write('raise SystemExit')",
         "from local_one import scaled\nresult = scaled(2)",
         "result == 6 and local_one.log == [2] and scaled is local_one.scaled",
     ),
@@ -137,10 +160,15 @@ ROUND_TRIPS = {
         "import local_two\nthing = local_two.Thing()",
         "type(thing) is __import__('local_two').Thing",
     ),
-    "magics": ("word = 'hi'", "%time timed = word * 2\nlisted = !echo {word}", "timed == 'hihi' and listed == ['hi']"),
+    "magics": (
+        "word = 'hi'",
+        "%time timed = word * 2\nlisted = !echo {word}",
+        "timed == 'hihi' and listed == ['hi']",
+    ),
     "await": ("import asyncio", "got = await asyncio.sleep(0, 5)", "got == 5"),
     "a generator": (
-        "def count():\n    yield from range(5)\nnumbers = count(); import csv; pairs = csv.reader(['0,a', '1,b'])",
+        "def count():\n    yield from range(5)\nnumbers = count(); import csv; pairs = "
+        "csv.reader(['0,a', '1,b'])",
         "taken = [next(numbers), next(numbers), *pairs]",
         "taken == [0, 1, ['0', 'a'], ['1', 'b']] and next(numbers) == 2",
     ),
@@ -152,7 +180,9 @@ def test_round_trip(kernel, name):
     before, cell, afterwards = ROUND_TRIPS[name]
     kernel.run(before)
     kernel.run(f"%%rnnprofile\n{cell}")
-    assert [note for note in kernel.eval("last_run().notes") if "cannot be copied" not in note] == []
+    assert [
+        note for note in kernel.eval("last_run().notes") if "cannot be copied" not in note
+    ] == []
     assert kernel.eval(f"bool({afterwards})")
 
 
@@ -197,7 +227,9 @@ def test_what_cannot_cross_stops_the_cell_and_is_named(kernel):
 
 
 def test_what_cannot_be_rebuilt_stops_the_cell(kernel):
-    kernel.run("class Fragile:\n    def __reduce__(self): return int, ('not a number',)\nthing = Fragile()")
+    kernel.run(
+        "class Fragile:\n    def __reduce__(self): return int, ('not a number',)\nthing = Fragile()"
+    )
     reply = kernel.attempt("%%rnnprofile\nprint('ran', thing)")
     assert (reply.error, reply.stdout) == ("CellNotStarted", "")
     assert "`thing` (Fragile): ValueError" in reply.traceback
@@ -246,7 +278,8 @@ def test_output_arrives_in_order_as_from_a_plain_cell(kernel):
         log = logging.getLogger("mine"); log.handlers = [logging.StreamHandler()]; log.setLevel("INFO")
     """)
     cell = (
-        "print('one', flush=True)\nclear_output(wait=True)\nhandle = display(HTML('<b>two</b>'), display_id=True)\n"
+        "print('one', flush=True)\nclear_output(wait=True)\nhandle = display(HTML('<b>two</b>'), "
+        "display_id=True)\n"
         "log.info('three')\nhandle.update(pd.Series([1 / 3]))\nplt.plot([1]); plt.show()\n"
         "!echo four\nplt.figure(); plt.plot([2])\npd.DataFrame({'a': [2 / 3]})"
     )
@@ -273,7 +306,10 @@ def test_native_and_subprocess_output(kernel):
 
 
 def test_tqdm_as_text_and_as_a_widget(kernel):
-    reply = kernel.run("%%rnnprofile\nimport tqdm.auto\nfor _ in tqdm.tqdm(range(3)): pass\nfor _ in tqdm.auto.trange(7): pass")
+    reply = kernel.run(
+        "%%rnnprofile\nimport tqdm.auto\nfor _ in tqdm.tqdm(range(3)): pass\nfor _ in "
+        "tqdm.auto.trange(7): pass"
+    )
     assert "3/3" in reply.stderr
     assert any("7/7" in str(each["data"]) for each in reply.of("comm_msg"))
 

@@ -66,7 +66,7 @@ class Returning:
         return {}
 
 NEEDED = ("os", "time", "signal", "ctypes", "resource", "KERNEL")
-hooks = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: trap("training"))
+hooks = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: trap("training"))
 hooks.on_test_batch_begin = lambda *_, **__: trap("validating")
 model = sequential(layers.Flatten(), Tripwire(), optimizer="sgd")
 cargo = Loading()
@@ -78,8 +78,20 @@ marker += 1
 model.fit(x, y, batch_size=48, validation_data=(x, y), callbacks=[hooks], verbose=0)
 result = Returning()
 """
-PHASES = ("loading state", "tracing", "training", "validating", "writing a snapshot", "returning state")
-DEATHS = {"abort": "native-abort", "segfault": "segfault", "SIGKILL": "killed", "os._exit(0)": "exited"}
+PHASES = (
+    "loading state",
+    "tracing",
+    "training",
+    "validating",
+    "writing a snapshot",
+    "returning state",
+)
+DEATHS = {
+    "abort": "native-abort",
+    "segfault": "segfault",
+    "SIGKILL": "killed",
+    "os._exit(0)": "exited",
+}
 STATE = "marker, int(model.optimizer.iterations.numpy()), model.get_weights()[0].tolist()"
 
 
@@ -142,7 +154,10 @@ def test_fault_while_starting(trapped, fault):
     before = kernel.eval(f"({STATE})")
     old = kernel.process.children()
     options = "--timeout 0.5" if fault == "timeout" else ""
-    kernel.start(f"os.environ['TF_ANYTHING'] = {fault!r}\nget_ipython().run_cell_magic('rnnprofile', {options!r}, 'marker += 1; model')")
+    kernel.start(
+        f"os.environ['TF_ANYTHING'] = {fault!r}\nget_ipython().run_cell_magic('rnnprofile', "
+        f"{options!r}, 'marker += 1; model')"
+    )
     (template,) = eventually(lambda: set(kernel.process.children()) - set(old))
     time.sleep(0.3)
     if fault == "interrupt":
@@ -150,7 +165,9 @@ def test_fault_while_starting(trapped, fault):
     elif fault != "timeout":
         template.send_signal(getattr(signal, fault))
     reply = kernel.wait()
-    assert reply.error == {"interrupt": "KeyboardInterrupt", "timeout": "CellTimeout"}.get(fault, "CellCrashed")
+    assert reply.error == {"interrupt": "KeyboardInterrupt", "timeout": "CellTimeout"}.get(
+        fault, "CellCrashed"
+    )
     assert kernel.eval(f"({STATE})") == before
     if fault == "timeout":  # the last: one wait for a template is enough
         assert not assert_whole(kernel, before)

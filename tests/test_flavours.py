@@ -16,7 +16,13 @@ def kernels(*args):
 """
 
 
-@pytest.fixture(scope="module", params=[pytest.param(x, marks=[pytest.mark.core] * ("tf" in x or "tensorflow" in x)) for x in FLAVOURS])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(x, marks=[pytest.mark.core] * ("tf" in x or "tensorflow" in x))
+        for x in FLAVOURS
+    ],
+)
 def flavoured(request, tmp_path_factory):
     kernel = Kernel(tmp_path_factory.mktemp("flavour"), **flavour_environ(request.param))
     kernel.flavour = request.param
@@ -45,14 +51,27 @@ def test_the_truth_table(kernel):
             with truth_table.built(name, {kernel.flavour!r}) as (model, data, _):
                 found[name] = check(model, data)
     """)
-    expected = {name: [row["expect"][kernel.flavour]] * (1 + name.startswith("bi_")) for name, row in truth_table.rows_of(kernel.flavour).items()}
-    assert kernel.eval("{name: [v.kernel for v in verdicts] for name, verdicts in found.items()}") == expected
+    expected = {
+        name: [row["expect"][kernel.flavour]] * (1 + name.startswith("bi_"))
+        for name, row in truth_table.rows_of(kernel.flavour).items()
+    }
+    assert (
+        kernel.eval("{name: [v.kernel for v in verdicts] for name, verdicts in found.items()}")
+        == expected
+    )
     everything = "(v for verdicts in found.values() for v in verdicts)"
     assert kernel.eval(f"{{v.evidence for v in {everything}}}") == {"predicted"}
     assert kernel.eval(f"all(bool(v.reasons) == (v.kernel != 'cudnn') for v in {everything})")
-    assert not {"unexplained", "error"} & kernel.eval(f"{{r.id for v in {everything} for r in v.reasons}}")
+    assert not {"unexplained", "error"} & kernel.eval(
+        f"{{r.id for v in {everything} for r in v.reasons}}"
+    )
     fell_back = kernel.eval("{name: verdicts[0].fell_back for name, verdicts in found.items()}")
-    assert [fell_back[x] for x in ("act_relu", "simple_rnn", "conv_lstm", "rnn_lstm_cell")] == [True, False, False, False]
+    assert [fell_back[x] for x in ("act_relu", "simple_rnn", "conv_lstm", "rnn_lstm_cell")] == [
+        True,
+        False,
+        False,
+        False,
+    ]
 
 
 def test_every_layer_is_found_and_the_model_is_unchanged(kernel):
@@ -87,7 +106,10 @@ def test_every_layer_is_found_and_the_model_is_unchanged(kernel):
     assert kernel.eval("[r.id for r in check(model, x)[0].reasons]") == ["activation", "use_bias"]
     assert kernel.eval("model.built, calls, hasattr(model.block, 'inner')") == (False, 0, False)
     assert kernel.eval("state == (random.getstate(), np.random.get_state()[1].tolist())")
-    assert kernel.eval("getattr(model.shared, 'supports_jit', True), layers.Dense(1).name") == (True, "dense")
+    assert kernel.eval("getattr(model.shared, 'supports_jit', True), layers.Dense(1).name") == (
+        True,
+        "dense",
+    )
     assert "without data" in kernel.eval("check(model)[0].notes[0]")
 
 
@@ -128,10 +150,15 @@ model.compile("sgd", "mse")
 def test_the_mask_that_reaches_each_layer_is_judged(kernel):
     kernel.run(MASKED)
     bad = {"keras3-tensorflow": "error", "tf_keras": "mixed"}.get(kernel.flavour, "generic")
-    assert kernel.eval("kernels(model, (tokens, targets))") == {"m/masked": bad, "m/unmasked": "cudnn"}
+    assert kernel.eval("kernels(model, (tokens, targets))") == {
+        "m/masked": bad,
+        "m/unmasked": "cudnn",
+    }
     only(kernel, "keras3-tensorflow", "tf_keras")
     reason = kernel.eval("str(check(model, tokens)[0].reasons[0])")
-    assert "rejects 4 of 5,000 sequences in the data (1 left-padded, 2 with holes, 1 empty)" in reason
+    assert (
+        "rejects 4 of 5,000 sequences in the data (1 left-padded, 2 with holes, 1 empty)" in reason
+    )
     assert "First rows: 7, 9, 11, 4100." in reason
     assert kernel.eval("kernels(model, tokens[12:4000])['m/masked']") == "cudnn"
     assert "not checked" in kernel.eval("check(model)[0].notes[0]")
@@ -139,15 +166,20 @@ def test_the_mask_that_reaches_each_layer_is_judged(kernel):
 
 def test_streams_are_sampled_without_being_consumed(kernel):
     only(kernel, "keras3-tensorflow", "tf_keras")
-    kernel.run(MASKED + """
+    kernel.run(
+        MASKED
+        + """
 import tensorflow as tf
 def shuffled():
     return tf.data.Dataset.from_tensor_slices((tokens[:64], np.arange(64))).shuffle(64, seed=1).batch(8)
 def order(dataset):
     return [int(n) for _, batch in dataset for n in batch]
 dataset, generator = shuffled(), (batch for batch in [(tokens, targets)])
-""")
-    assert "3 of 64 sequences in a sample of the data" in kernel.eval("str(check(model, dataset)[0])")
+"""
+    )
+    assert "3 of 64 sequences in a sample of the data" in kernel.eval(
+        "str(check(model, dataset)[0])"
+    )
     assert kernel.eval("order(dataset) == order(shuffled())")
     assert "not checked" in kernel.eval("str(check(model, generator)[0])")
     assert kernel.eval("len(list(generator))") == 1
@@ -156,7 +188,10 @@ dataset, generator = shuffled(), (batch for batch in [(tokens, targets)])
 def test_validation_masks_are_named_before_training(kernel):
     only(kernel, "keras3-tensorflow", "tf_keras")
     kernel.run(MASKED)
-    reply = kernel.run("%%rnnprofile\nmodel.fit(tokens[20:52], targets[:32], validation_data=(tokens[:12], targets[:12]), verbose=0)")
+    reply = kernel.run(
+        "%%rnnprofile\nmodel.fit(tokens[20:52], targets[:32], validation_data=(tokens[:12], "
+        "targets[:12]), verbose=0)"
+    )
     assert "3 of 12 sequences in the validation data" in reply.report
     assert kernel.eval("last_run().findings[0].id") == "mask-rejected"
 
@@ -179,21 +214,42 @@ def test_a_trace_shares_the_time_among_the_layers(kernel):
             layers.Bidirectional(layers.SimpleRNN(1, name="light"), name="both"),
         )
     """)
-    reply = kernel.run("%%rnnprofile -o run --trace-steps 2\nmodel.fit(np.tile(x, (16, 1, 1)), np.tile(y, (16, 1)), 96, verbose=0)")
+    reply = kernel.run(
+        "%%rnnprofile -o run --trace-steps 2\nmodel.fit(np.tile(x, (16, 1, 1)), np.tile(y, (16, "
+        "1)), 96, verbose=0)"
+    )
     assert kernel.eval("run.notes, run._summary.main.traced.steps") == ([], 2)
-    costs = kernel.eval("{c.path: (c.forward_s, c.backward_s, c.launches) for c in run._summary.main.traced.layers}")
-    for path in ("sequential/heavy", "sequential/both/forward_light", "sequential/both/backward_light"):
+    costs = kernel.eval(
+        "{c.path: (c.forward_s, c.backward_s, c.launches) for c in run._summary.main.traced.layers}"
+    )
+    for path in (
+        "sequential/heavy",
+        "sequential/both/forward_light",
+        "sequential/both/backward_light",
+    ):
         assert min(costs[path]) > 0
     assert "unattributed" in reply.report
-    assert kernel.eval("sum(p.samples or 0 for p in run._record.all(sys.modules['rnn_profiler_magic.record.events'].Progress))") == 768
+    assert (
+        kernel.eval(
+            "sum(p.samples or 0 for p in "
+            "run._record.all(sys.modules['rnn_profiler_magic.record.events'].Progress))"
+        )
+        == 768
+    )
     if not kernel.eval("run._summary.main.fit.gpus"):
         assert kernel.eval("{v.evidence for v in run.layers}") == {"predicted"}
 
 
 def test_a_variant_replays_on_this_flavour(kernel):
     kernel.run("model = sequential(layers.GRU(2))")
-    kernel.run("%%rnnprofile --compare batch=16+mixed_float16+steps_per_execution=2\nmodel.fit(x, y, verbose=0)")
-    assert kernel.eval("[(row.status, row.speedup is not None) for row in last_run().comparison]") == [("ok", True)] * 2
+    kernel.run(
+        "%%rnnprofile --compare batch=16+mixed_float16+steps_per_execution=2\nmodel.fit(x, y, "
+        "verbose=0)"
+    )
+    assert (
+        kernel.eval("[(row.status, row.speedup is not None) for row in last_run().comparison]")
+        == [("ok", True)] * 2
+    )
 
 
 def test_portable_predicts_the_same_and_asks_for_no_cudnn(kernel):
@@ -203,7 +259,9 @@ def test_portable_predicts_the_same_and_asks_for_no_cudnn(kernel):
     """)
     assert kernel.eval("set(kernels(copy).values())") == {"generic"}
     assert kernel.eval("list(kernels(model).values())[0]") == "cudnn"
-    assert kernel.eval("bool(np.allclose(copy.predict(x, verbose=0), model.predict(x, verbose=0), atol=1e-5))")
+    assert kernel.eval(
+        "bool(np.allclose(copy.predict(x, verbose=0), model.predict(x, verbose=0), atol=1e-5))"
+    )
     kernel.run("before = model.get_weights(); copy.fit(x, y, verbose=0)")
     assert kernel.eval("all(np.array_equal(a, b) for a, b in zip(before, model.get_weights()))")
 
@@ -238,7 +296,11 @@ def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
         with frameworks.flavour_of(model).without_cudnn():
             retried = model(x).numpy()
     """)
-    for found in ("copy.predict(x, verbose=0)", "keras.models.load_model('converted.keras')(x)", "retried"):
+    for found in (
+        "copy.predict(x, verbose=0)",
+        "keras.models.load_model('converted.keras')(x)",
+        "retried",
+    ):
         assert kernel.eval(f"float(np.abs({found} - expected).max())") < 1e-4
     assert "cudnn" not in kernel.eval("list(kernels(copy).values())")
     kernel.run("copy.fit(x, y, verbose=0)")

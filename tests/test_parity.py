@@ -18,7 +18,10 @@ OTHERS = [
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[pytest.mark.core] * (x in notebooks.EVERYWHERE or "shuffled" in x)) for x in DEFAULT],
+    [
+        pytest.param(x, marks=[pytest.mark.core] * (x in notebooks.EVERYWHERE or "shuffled" in x))
+        for x in DEFAULT
+    ],
 )
 def test_notebook(shared_kernel, name):
     assert_same(shared_kernel, *DEFAULT[name])
@@ -29,7 +32,9 @@ def test_sequences_with_workers(shared_kernel):
 
 
 def test_in_process(shared_kernel):
-    assert_same(shared_kernel, *notebooks.EVERYWHERE["callbacks"], magic="%%rnnprofile --in-process")
+    assert_same(
+        shared_kernel, *notebooks.EVERYWHERE["callbacks"], magic="%%rnnprofile --in-process"
+    )
 
 
 def test_the_harness_sees_a_difference(shared_kernel):
@@ -84,31 +89,45 @@ deterministic = is_op_determinism_enabled()
     assert_same(kernel, *notebooks.MIRRORED, settings_cell, other=other)
 
 
-RECURRENT = st.sampled_from([
-    "layers.LSTM(2, dropout=0.2, return_sequences=True)",
-    "layers.Bidirectional(layers.GRU(2, return_sequences=True))",
-    "layers.SimpleRNN(2, return_sequences=True, go_backwards=True)",
-    "layers.Masking()",
-    "layers.GaussianNoise(0.1)",
-    "layers.BatchNormalization()",
-    "layers.TimeDistributed(layers.Dense(2, activity_regularizer='l2'))",
-])
-OPTIMIZERS = st.sampled_from(["'sgd'", "'nadam'", "keras.optimizers.Adam(use_ema=True, clipnorm=1.0)"])
-INPUTS = st.sampled_from([
-    "(x, y)",
-    "(np.asfortranarray(x)[::2], y[::2].astype('float64'))",
-    "(tf.constant(x), tf.constant(y))",
-    "(tf.data.Dataset.from_tensor_slices((x, y)).shuffle(9).batch(20),)",
-])
-CALLBACKS = st.sampled_from([
-    "keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)",
-    "keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: noted.append(random.random()))",
-    "keras.callbacks.EarlyStopping('loss', min_delta=1e9)",
-])
+RECURRENT = st.sampled_from(
+    [
+        "layers.LSTM(2, dropout=0.2, return_sequences=True)",
+        "layers.Bidirectional(layers.GRU(2, return_sequences=True))",
+        "layers.SimpleRNN(2, return_sequences=True, go_backwards=True)",
+        "layers.Masking()",
+        "layers.GaussianNoise(0.1)",
+        "layers.BatchNormalization()",
+        "layers.TimeDistributed(layers.Dense(2, activity_regularizer='l2'))",
+    ]
+)
+OPTIMIZERS = st.sampled_from(
+    ["'sgd'", "'nadam'", "keras.optimizers.Adam(use_ema=True, clipnorm=1.0)"]
+)
+INPUTS = st.sampled_from(
+    [
+        "(x, y)",
+        "(np.asfortranarray(x)[::2], y[::2].astype('float64'))",
+        "(tf.constant(x), tf.constant(y))",
+        "(tf.data.Dataset.from_tensor_slices((x, y)).shuffle(9).batch(20),)",
+    ]
+)
+CALLBACKS = st.sampled_from(
+    [
+        "keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)",
+        "keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: noted.append(random.random()))",
+        "keras.callbacks.EarlyStopping('loss', min_delta=1e9)",
+    ]
+)
 
 
 @settings(max_examples=6)
-@given(st.lists(RECURRENT, min_size=1, max_size=3), OPTIMIZERS, INPUTS, st.lists(CALLBACKS, max_size=2), st.booleans())
+@given(
+    st.lists(RECURRENT, min_size=1, max_size=3),
+    OPTIMIZERS,
+    INPUTS,
+    st.lists(CALLBACKS, max_size=2),
+    st.booleans(),
+)
 def test_composed_notebooks(shared_kernel, hidden, optimizer, inputs, callbacks, is_warm):
     fit = "history = model.fit(*data, epochs=2, callbacks=callbacks, verbose=0)"
     setup = f"""

@@ -6,7 +6,10 @@ from pathlib import Path
 
 import cudnn_oracle
 
-ROWS = {row["id"]: row for row in json.loads((Path(__file__).parent / "fixtures" / "cudnn_truth.json").read_text())}
+ROWS = {
+    row["id"]: row
+    for row in json.loads((Path(__file__).parent / "fixtures" / "cudnn_truth.json").read_text())
+}
 
 
 def rows_of(flavour):

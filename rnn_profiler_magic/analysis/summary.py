@@ -187,6 +187,8 @@ class Summary:
             return
         self.seconds["steps"] += event.steps_s
         self.seconds["waiting for input"] += event.input_s or 0.0
+        if event.is_traced:
+            return
         elapsed_s = busy_s + event.callbacks_s
         training.steady_steps += event.steps
         training.steady_s += elapsed_s

@@ -24,9 +24,7 @@ _SPEC = tf.TensorSpec((), tf.int64)
 
 
 def graph_of(dataset: Any) -> Any:
-    data = dataset._as_serialized_graph(
-        external_state_policy=ExternalStatePolicy.IGNORE
-    )
+    data = dataset._as_serialized_graph(external_state_policy=ExternalStatePolicy.IGNORE)
     return tf.compat.v1.GraphDef.FromString(data.numpy())
 
 

@@ -117,6 +117,7 @@ class Progress(Event):
     traces: int | None = None  # of the training function, so far in this fit
     tensors_bytes: int | None = None
     pool_bytes: int | None = None
+    is_traced: bool = False  # these steps ran under the profiler, which slows them
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,7 +105,9 @@ class KernelEnd:
             namespace.pop(name, None)
         self.notes += [*notes, *settings.write(dict(states))]
         if unpacker.failures:
-            self._note_not_rebuilt(unpacker.failures, reply.parcel, {name: namespace[name] for name in bound})
+            self._note_not_rebuilt(
+                unpacker.failures, reply.parcel, {name: namespace[name] for name in bound}
+            )
         return outcome
 
     def close(self) -> None:

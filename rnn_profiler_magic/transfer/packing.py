@@ -128,7 +128,9 @@ class Packer:
         for obj in self.new:
             if type(obj) is types.FunctionType and obj.__globals__ is self._table.namespace:
                 used = sorted(reach.of_code(obj.__code__).names & self._variables.keys())
-                self.parcel.bindings[len(self._table.objects)] = tuple(self._variables[x] for x in used)
+                self.parcel.bindings[len(self._table.objects)] = tuple(
+                    self._variables[x] for x in used
+                )
             self._table.add(obj)
         for number, memory in self.parcel.memories.items():
             if number >= len(self._table.memories):

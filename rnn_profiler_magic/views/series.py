@@ -133,7 +133,9 @@ class Series:
         if event.is_warm_up:
             span = (round(event.time_s - elapsed_s, 2), round(event.time_s, 2))
             self.warm_ups = [*self.warm_ups[: MAX_MARKS - 1], span]
-        elif work := event.samples if self._counts_samples else event.steps:
+        elif not event.is_traced and (
+            work := event.samples if self._counts_samples else event.steps
+        ):
             self._pending = (self._pending[0] + work, self._pending[1] + elapsed_s)
             if self._pending[1] >= 0.05:
                 yield "throughput", self._pending[0] / self._pending[1]

@@ -26,7 +26,7 @@ from ..transfer.handover import ChildEnd
 from . import beacon, interrupts, replay, shell
 from .channel import Channel
 from .execution import execute, script_ending
-from .link import Link, Stream, forward_descriptor
+from .link import Link, StandardInput, Stream, forward_descriptor
 from .protocol import CellJob, Failed
 from .watching import Watcher
 
@@ -119,6 +119,7 @@ def _run_cell(job: CellJob, link: Link, ipython: Any) -> None:
 def _namespace(job: CellJob, link: Link, ipython: Any, stack: contextlib.ExitStack) -> Any:
     if job.look is None:
         sys.modules["__main__"] = module = types.ModuleType("__main__")
+        sys.stdin = StandardInput()
         module.__file__ = job.cell.filename
         sys.path.insert(0, os.path.dirname(os.path.realpath(job.cell.filename)))
         return vars(module)

@@ -130,7 +130,9 @@ class Fit:
         self._cell.interrupts.raise_if_pending()
         if trace is not None and not trace.is_done and timer.is_warm:
             with self._own_work("No steps were traced"):
-                trace.before_step(self._model, timer.last_step_s)
+                if trace.begin_if_due(self._model, timer.last_step_s):
+                    timer.report()
+                    timer.is_traced = True
         phase = beacon.TRAINING if timer.is_warm else beacon.TRACING
         entered = perf_counter()
         self._set_beacon(beacon.TRAINING, self._number, timer.epoch, batch + 1)
@@ -144,14 +146,13 @@ class Fit:
         if not timer.is_warm:
             self._set_beacon(beacon.TRAINING, self._number, timer.epoch, batch + 1)
         proceed()
-        is_traced = trace is not None and trace.is_running
         try:
-            timer.step_ended(entered, batch, logs, is_traced)
+            timer.step_ended(entered, batch, logs)
         except Exception as error:
             timer.is_warm = True
             self._cell.note(f"Some steps were not timed: {type(error).__name__}: {error}")
-        if trace is not None and is_traced and trace.after_step(timer.step - step_before):
-            self._finish_trace()
+        if trace is not None and timer.is_traced and trace.after_step(timer.step - step_before):
+            self._end_steps()
         if self._cell.keeper.is_due(at_epoch_end=False):
             self._snapshot(timer.epoch - 1, timer.step)
 
@@ -214,9 +215,7 @@ class Fit:
     def _end_steps(self) -> None:
         with self._own_work("Some steps were not timed"):
             self._timer.report()
-        self._finish_trace()
-
-    def _finish_trace(self) -> None:
+        self._timer.is_traced = False
         if self._trace is not None and self._trace.is_running:
             with self._own_work("The trace could not be read"):
                 if traced := self._trace.finish(self._model, self._number, self._cell.now()):

@@ -125,6 +125,22 @@ class Stream(io.TextIOBase):
         """Scripts call this to ask for UTF-8 or line buffering, which is how it already is."""
 
 
+class StandardInput(io.TextIOBase):
+    """A script's sys.stdin. The real one carries the channel, so each line is asked for."""
+
+    def readable(self) -> bool:
+        return True
+
+    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
+        try:
+            return input() + "\n"
+        except EOFError:
+            return ""
+
+    def read(self, size: int | None = -1, /) -> str:
+        return "".join(self) if size is None or size < 0 else self.readline()
+
+
 def forward_descriptor(fd: int, stream: Stream) -> threading.Thread:
     """Pass on what native code and subprocesses write to `fd`."""
     read_end, write_end = os.pipe()

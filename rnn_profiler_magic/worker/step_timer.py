@@ -32,7 +32,7 @@ class StepTimer:
         self.epoch = self.step = 0
         self.steps_per_epoch: int | None = None
         self.waited_inside: list[float] | None = None
-        self.is_warm = False
+        self.is_warm = self.is_traced = False
         self.last_step_s = 0.0
         self._counters: list[Callable[[], int]] = []
         self._traces = self._traces_before = 0
@@ -65,7 +65,7 @@ class StepTimer:
         self._step_began = perf_counter()
         self._callbacks_s += self._step_began - entered
 
-    def step_ended(self, entered: float, batch: int, logs: Any, is_traced: bool) -> None:
+    def step_ended(self, entered: float, batch: int, logs: Any) -> None:
         self.last_step_s = seconds = entered - self._step_began
         step = min(batch + 1, self.steps_per_epoch or batch + 1)
         is_warm_up = not self.is_warm or (seconds > _QUICKEST_TRACE_SECONDS and self._has_traced())
@@ -74,8 +74,7 @@ class StepTimer:
         self._steps += step - self.step
         self.step = step
         self._steps_s += seconds
-        if not is_traced:
-            self._timed.append((step, seconds, logs.get("loss") if logs else None))
+        self._timed.append((step, seconds, logs.get("loss") if logs else None))
         left = perf_counter()
         self._callbacks_s += left - entered
         if is_warm_up or left >= self._report_at:
@@ -110,6 +109,7 @@ class StepTimer:
                 timed,
                 self._traces - self._traces_before if self._counters else None,
                 *self._flavour.memory_bytes(),
+                self.is_traced,
             )
         )
         self.steps_done += self._steps

@@ -40,12 +40,12 @@ class StepTrace:
     def is_running(self) -> bool:
         return self._tracer is not None
 
-    def before_step(self, model: Any, last_step_s: float) -> None:
+    def begin_if_due(self, model: Any, last_step_s: float) -> bool:
         if self.is_running:
-            return
+            return False
         self._calls_to_wait -= 1
         if self._calls_to_wait >= 0:
-            return
+            return False
         self.is_done = True
         per_call = self._flavour.steps_per_execution(model)
         events = max(1, self._timesteps) * EVENTS_PER_TIMESTEP * per_call
@@ -59,6 +59,7 @@ class StepTrace:
         self._calls_left = max(1, min(wanted // per_call, BUDGET_EVENTS // events))
         self._tracer = self._flavour.start_trace(model)
         self.is_done = False
+        return True
 
     def after_step(self, steps: int) -> bool:
         """Whether it is time to finish."""

@@ -1,0 +1,39 @@
+"""Benchmarks: `python tests/benchmarks [NAME ...]`. Run them on a quiet machine."""
+
+import argparse
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import dashboard
+import handover
+import overhead
+import psutil
+import soak
+
+BENCHMARKS = {
+    "overhead": overhead.against_a_plain_fit,
+    "peers": overhead.against_peers,
+    "flatness": overhead.flatness,
+    "kernels": overhead.cudnn_against_generic,
+    "handover": handover.arrays,
+    "preflight": handover.preflight,
+    "soak": soak.cells_with_faults,
+    "dashboard": dashboard.traffic,
+    "day": dashboard.a_day,
+    "memory": dashboard.memory_in_jupyterlab,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(BENCHMARKS)}")
+names = parser.parse_args().names or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    parser.error(f"unknown benchmarks: {', '.join(unknown)}")
+print(f"{platform.platform()}, {psutil.cpu_count()} cores, Python {platform.python_version()}")
+for name in names:
+    print(f"\n{name}", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        BENCHMARKS[name](Path(folder))

@@ -1,0 +1,124 @@
+"""What the live panel costs the connection, the kernel and the page."""
+
+import contextlib
+import json
+import time
+from pathlib import Path
+
+import nbformat
+import psutil
+from kernels import SETUP, Kernel
+from lab import command, running
+from measure import ready_kernel, show
+
+TESTS = Path(__file__).parents[1]
+REPLAY = f"""
+import sys, time, psutil
+sys.path.append({str(TESTS)!r})
+import records
+from rnn_profiler_magic.record.record import Record
+from rnn_profiler_magic.run import Run
+from rnn_profiler_magic.views.live import Panel
+
+panel, record = Panel(), Record()
+record.listen(panel.add)
+display(panel.widget)
+before = psutil.Process().memory_info().rss
+for event in records.events(reports=4 * 86_400):
+    record.append(event)
+report = Run(record)._repr_html_()
+print("replayed", psutil.Process().memory_info().rss - before, len(report), flush=True)
+for _ in range(40):
+    time.sleep(0.25)
+    panel.add(records.e.Sample(86_401 + _, 50.0, 2**30, 2**30))
+"""
+LONGEST_FRAME = """() => new Promise((resolve) => {
+    let longest = 0, last = performance.now();
+    const end = last + 5000;
+    const tick = () => {
+        const now = performance.now();
+        [longest, last] = [Math.max(longest, now - last), now];
+        now < end ? requestAnimationFrame(tick) : resolve(longest);
+    };
+    tick();
+})"""
+
+
+def size(message):
+    return len(json.dumps(message["content"])) + sum(len(part) for part in message["buffers"])
+
+
+def traffic(folder):
+    with contextlib.closing(Kernel(folder)) as kernel:
+        kernel.run("%load_ext rnn_profiler_magic")
+        for label in ("first", "next"):
+            show(
+                f"sent for the {label} short cell",
+                [sum(map(size, kernel.run("%%rnnprofile\npass").messages)) / 1e6],
+                2.5,
+                "MB",
+            )
+    with ready_kernel(folder) as kernel:
+        reply = kernel.run(
+            "%%rnnprofile\nsequential(layers.LSTM(8)).fit(np.tile(x, (99, 1, 1)), np.tile(y, (99, "
+            "1)), epochs=20, verbose=0)"
+        )
+        show(
+            "an update",
+            [size(x) / 1000 for x in reply.messages if x["msg_type"] == "comm_msg"],
+            5,
+            "kB",
+        )
+        show("the report", [len(reply.html) / 1000], 300, "kB")
+    with running(folder) as lab:
+        lab.write(
+            "paint.ipynb",
+            "%load_ext rnn_profiler_magic\n" + SETUP,
+            "time.sleep(15); print('ready')",
+            *["%%rnnprofile\ntime.sleep(4)"] * 2,
+        )
+        page = lab.open("paint.ipynb")
+        for _ in range(2):
+            command(page, "notebook:run-cell-and-select-next")
+        page.locator(".jp-OutputArea").get_by_text("ready").wait_for()
+        for label in ("first", "next"):
+            began = time.perf_counter()
+            command(page, "notebook:run-cell-and-select-next")
+            page.wait_for_selector(".rnnprofile-plot svg")
+            show(
+                f"until the {label} cell's plots are painted", [time.perf_counter() - began], 2, "s"
+            )
+            page.wait_for_selector(".rnnprofile-live", state="detached")
+
+
+def a_day(folder):
+    with running(folder) as lab:
+        lab.write("day.ipynb", REPLAY)
+        page = lab.open("day.ipynb")
+        command(page, "notebook:run-all-cells")
+        output = page.locator(".jp-OutputArea").get_by_text("replayed")
+        output.wait_for(timeout=600_000)
+        _, grown, report = output.inner_text().split()
+        show("the page's longest frame after 24 hours", [page.evaluate(LONGEST_FRAME)], 200, "ms")
+        show("the kernel's extra memory, with the report made", [int(grown) / 1e6], 100, "MB")
+        show("the report", [int(report) / 1000], 300, "kB")
+
+
+def memory_in_jupyterlab(folder):
+    with running(folder) as lab:
+        quick_start = nbformat.read(TESTS.parent / "notebooks" / "1-quick-start.ipynb", 4)
+        nbformat.write(quick_start, folder / "quick.ipynb")
+        page = lab.open("quick.ipynb")
+        (server,) = (x for x in psutil.Process().children() if "jupyterlab" in x.cmdline())
+        began, readings = time.perf_counter(), []
+        command(page, "notebook:run-all-cells")
+        while not page.locator(".jp-OutputArea").get_by_text("optimizer steps").count():
+            with contextlib.suppress(psutil.Error):
+                readings.append(
+                    sum(
+                        x.memory_full_info().pss for x in (server, *server.children(recursive=True))
+                    )
+                )
+            time.sleep(0.5)
+        show("the quick start, from Run All", [time.perf_counter() - began], 60, "s")
+        show("peak PSS of server, kernel, template and child", [max(readings) / 1e9], 1.5, "GB")

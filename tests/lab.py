@@ -1,0 +1,141 @@
+"""A real JupyterLab on the loopback address, driven in a real Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.request
+
+import nbformat
+from kernels import eventually, unavailable
+
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+
+
+class Lab:
+    def __init__(self, folder, browser, url, token):
+        self.folder, self.url, self._browser, self._token = folder, url, browser, token
+        self.requests = []
+
+    def write(self, name, *cells):
+        kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = nbformat.v4.new_notebook(
+            cells=[nbformat.v4.new_code_cell(cell.strip()) for cell in cells],
+            metadata={"kernelspec": kernelspec},
+        )
+        nbformat.write(notebook, self.folder / name)
+
+    def open(self, name, width=1280, height=800):
+        page = self._browser.new_page(viewport={"width": width, "height": height})
+        page.set_default_timeout(120_000)
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.goto(
+            f"{self.url}/lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={self._token}"
+        )
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === "
+            "'idle'"
+        )
+        command(page, "application:toggle-left-area")
+        return page
+
+    def end_kernels(self):
+        for session in self._api("sessions"):
+            self._api(f"sessions/{session['id']}", "DELETE")
+
+    def _api(self, path, method="GET"):
+        request = urllib.request.Request(
+            f"{self.url}/api/{path}",
+            method=method,
+            headers={"Authorization": f"token {self._token}"},
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return json.loads(response.read() or "null")
+
+    def is_up(self):
+        with contextlib.suppress(OSError):
+            return bool(self._api("status"))
+        return False
+
+
+def command(page, name, **arguments):
+    page.evaluate(
+        "([name, args]) => { window.jupyterapp.commands.execute(name, args); }", [name, arguments]
+    )
+
+
+@contextlib.contextmanager
+def running(folder, **environ):
+    chromium = (
+        os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    )
+    if chromium is None:
+        unavailable("there is no chromium on PATH, and CHROMIUM names none")
+    from playwright.sync_api import sync_playwright
+
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    token, state = secrets.token_hex(16), folder / ".state"
+    for name, values in SETTINGS.items():
+        path = state / "settings" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    places = (
+        "JUPYTER_CONFIG_DIR",
+        "JUPYTER_DATA_DIR",
+        "JUPYTERLAB_WORKSPACES_DIR",
+        "IPYTHONDIR",
+        "RNNPROFILE_HOME",
+    )
+    environ = {
+        **{k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"},
+        **{name: str(state / name) for name in places},
+        "JUPYTERLAB_SETTINGS_DIR": str(state / "settings"),
+        "JUPYTER_TOKEN": token,
+        "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
+        **environ,
+    }
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--expose-app-in-browser",
+        "--LabApp.extension_manager=readonly",
+    ]
+    with open(state / "server.log", "wb") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *options],
+            cwd=folder,
+            env=environ,
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        with sync_playwright() as playwright:
+            lab = Lab(
+                folder,
+                playwright.chromium.launch(executable_path=chromium, args=FLAGS),
+                f"http://127.0.0.1:{port}",
+                token,
+            )
+            assert eventually(lab.is_up, 60), (state / "server.log").read_text()
+            yield lab
+    finally:
+        server.terminate()
+        server.wait(30)

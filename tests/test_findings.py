@@ -1,0 +1,207 @@
+"""Each rule firing, staying quiet and lacking data, and what a trace can prove."""
+
+import re
+from pathlib import Path
+
+import pytest
+import records
+from records import GIB, layer
+
+from rnn_profiler_magic.analysis import findings, variants
+from rnn_profiler_magic.record import events as e
+from rnn_profiler_magic.record.layers import LayerCost, MaskScan
+
+RELU = {"reaches_cudnn": False, "unusual": (("activation", '"relu"'),)}
+TINY = {"units": 1, "input_size": 4, "timesteps": 1}
+
+
+def masked(*counts):
+    return [
+        layer(masked=True, mask_scans=(MaskScan("training data", 99, False, *counts, (3,), False),))
+    ]
+
+
+# id: (what makes it fire, a near miss, the same with the deciding fact unknown)
+CASES = {
+    "cudnn-fallback": (
+        {"layers": [layer(**RELU)]},
+        {"layers": [layer(unusual=(("dropout", "0.2"),))]},
+        {"layers": [layer(reaches_cudnn=None)]},
+    ),
+    "cudnn-error": (
+        {"layers": [layer(**RELU, demands_cudnn=True, error="no")]},
+        {"layers": [layer(demands_cudnn=True)]},
+        {"layers": "unknown"},
+    ),
+    "no-cudnn-kernel": (
+        {"layers": [layer(family="simple", reaches_cudnn=False)]},
+        {"layers": [layer(**RELU)]},
+        {"layers": "unknown"},
+    ),
+    "mask-rejected": (
+        {"layers": masked(1, 0, 0)},
+        {"layers": masked(0, 0, 0)},
+        {"layers": [layer(masked=True)]},
+    ),
+    "legacy-cudnn": (
+        {"layers": [layer(family="legacy", cell_name="CuDNNLSTM")]},
+        {},
+        {"layers": "unknown"},
+    ),
+    "small-batch": (
+        {"fit": {"batch_size": 15}},
+        {"fit": {"batch_size": 16}},
+        {"fit": {"batch_size": None}, "progress": {"samples": None}},
+    ),
+    "long-sequence": (
+        {"layers": [layer(timesteps=1000)]},
+        {"layers": [layer(timesteps=999)]},
+        {"layers": [layer(timesteps=None)]},
+    ),
+    "tiny-model": (
+        {"layers": [layer(**TINY)], "fit": {"parameters": 26}},
+        {"layers": [layer(**TINY)], "fit": {"parameters": 26, "steps_per_execution": 32}},
+        {"layers": [layer(**{**TINY, "timesteps": None})], "fit": {"parameters": 26}},
+    ),
+    "input-bound": (
+        {"fit": {"data_kind": "dataset"}, "progress": {"steps_s": 0.1, "input_s": 0.15}},
+        {"fit": {"data_kind": "dataset"}, "progress": {"steps_s": 0.2, "input_s": 0.05}},
+        {"fit": {"data_kind": "dataset"}, "progress": {"input_s": None}},
+    ),
+    "slow-callbacks": (
+        {"progress": {"steps_s": 0.1, "callbacks_s": 0.15}},
+        {"progress": {"callbacks_s": 0.06}},
+        {"reports": 0},
+    ),
+    "retracing": ({"warm_ups": 4}, {"warm_ups": 3}, {"reports": 0}),
+    "device-hopping": (
+        {"layers": [layer(weights_device="CPU:0"), layer("model/second")]},
+        {"layers": [layer(device="CPU:0")], "survey": {"outer_device": "CPU:0"}},
+        {"layers": "unknown"},
+    ),
+    "tensor-core-sizes": (
+        {"layers": [layer(units=100, dtype="float16")]},
+        {"layers": [layer(units=100)]},
+        {"layers": [layer(units=None)]},
+    ),
+    "gpu-not-used": (
+        {"fit": {"gpus": (), "why_no_gpu": "it is hidden"}},
+        {"gpus": 0},
+        {"fit": {"gpus": None}},
+    ),
+    "gpu-shared": (
+        {"reading": {"other_processes": 1}},
+        {"gpus": 2, "reading": {"other_processes": 1}, "fit": {"gpus": ("GPU-9",)}},
+        {"reading": {"other_processes": None}},
+    ),
+    "throttling": (
+        {"reading": {"throttled_by": "temperature"}},
+        {},
+        {"reading": {"throttled_by": None}},
+    ),
+    "memory-headroom": (
+        {"reading": {"utilisation_percent": 15.0, "memory_used_bytes": GIB}},
+        {"reading": {"memory_used_bytes": GIB}},
+        {"reading": {"utilisation_percent": None, "memory_used_bytes": GIB}},
+    ),
+    "mixed-precision": (
+        {"layers": [layer(units=256)]},
+        {"layers": [layer(units=256)], "survey": {"flavour": "keras3-jax"}},
+        {"layers": [layer(units=256)], "reading": {"utilisation_percent": None}},
+    ),
+}
+
+
+def ids(**options):
+    return [finding.id for finding in records.run(**options).findings]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_rule_fires_stays_quiet_and_never_guesses(name):
+    firing, near_miss, unknown = CASES[name]
+    (finding,) = (each for each in records.run(**firing).findings if each.id == name)
+    assert finding.evidence
+    assert finding.edit
+    assert f"[{name}]" in str(records.run(**firing))
+    assert name not in ids(**near_miss)
+    assert name not in ids(**unknown)
+
+
+def test_every_rule_is_tested_and_documented():
+    names = {rule.__name__.replace("_", "-") for rule in findings.RULES}
+    page = (Path(__file__).parents[1] / "docs" / "findings.md").read_text(encoding="utf-8")
+    assert names == set(CASES) == set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_healthy_run_has_no_findings(gpus):
+    assert ids(gpus=gpus) == []
+    assert str(records.run(gpus=gpus)).startswith("No bottleneck was found (500 steps")
+
+
+def test_the_headline_names_the_first_finding():
+    run = records.run(
+        layers=[layer(**RELU, units=100, dtype="float16")],
+        fit={"gpus": (), "why_no_gpu": "it is hidden"},
+    )
+    assert [each.id for each in run.findings] == [
+        "gpu-not-used",
+        "cudnn-fallback",
+        "tensor-core-sizes",
+    ]
+    assert str(run).startswith("There is a GPU, but training ran on the CPU")
+
+
+def test_time_and_memory_are_accounted_for():
+    run = records.run()
+    text = " ".join(str(run).split())
+    assert sum(run._summary.seconds.values()) == pytest.approx(5.6)
+    assert "model 500 10 ms 10 ms 6,400 320,000" in text
+    assert "live tensors 2.0 GiB GPU: framework's pool 6.0 GiB" in text
+    assert "whole device 8.0 GiB" in text
+
+
+@pytest.mark.parametrize(
+    ("facts", "cost", "stray_cudnn", "expected"),
+    [
+        ({}, ("model/lstm", True, True), False, ("cudnn", "observed", False)),
+        ({}, ("model/lstm", True, False), False, ("generic", "observed", True)),
+        (RELU, ("model/lstm", True, False), False, ("generic", "observed", False)),
+        (RELU, ("model/lstm", True, True), False, ("cudnn", "observed", True)),
+        ({}, ("model", True, True), False, ("cudnn", "observed", False)),  # fused into its wrapper
+        ({}, ("model/lstm", False, False), False, ("cudnn", "predicted", False)),  # on the CPU
+        ({}, ("model/dense", True, False), False, ("cudnn", "predicted", False)),
+        ({}, ("model/lstm", True, False), True, ("cudnn", "predicted", False)),  # whose op was it?
+    ],
+)
+def test_observed_needs_executed_ops(facts, cost, stray_cudnn, expected):
+    path, on_gpu, ran_cudnn = cost
+    traced = e.Traced(
+        1.0,
+        1,
+        3,
+        (LayerCost(path, 1.0, 1.0, 9.0, on_gpu, ran_cudnn),),
+        0.0,
+        None,
+        on_gpu,
+        stray_cudnn,
+    )
+    verdict = records.run(layers=[layer(**facts), layer("model/x/other")], extra=[traced]).layers[0]
+    assert (verdict.kernel, verdict.evidence, "disagrees" in str(verdict)) == expected
+
+
+@pytest.mark.parametrize(
+    ("rates", "result"),
+    [
+        ((198, 200, 205), "2.0 times faster"),
+        ((49, 50, 51), "2.0 times slower"),
+        ((90, 130, 170), "no difference"),
+        ((104, 104, 104), "no difference"),
+    ],
+)
+def test_a_difference_inside_the_noise_is_no_difference(rates, result):
+    measured = [
+        e.Measured(0, variants.BASELINE, "ok", rates=(99, 100, 101)),
+        e.Measured(0, "xla", "ok", rates=rates),
+    ]
+    assert variants.compare(measured)[1].result == result

@@ -1,0 +1,51 @@
+"""The example notebooks, as Binder would run them."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXPECTED = {
+    "1-quick-start": ["generic (fell back)", "optimizer steps: 565"],
+    "2-which-layers-get-cudnn": ["no cuDNN kernel", "error on a GPU"],
+    "3-surviving-a-crash": [
+        "crashed native-abort | steps in the model: 0",
+        "Resumed from a snapshot, after 3 epochs",
+    ],
+    "4-why-the-gpu-idles": ["window=100", "steps_per_execution=32"],
+    "5-cpu-gpu-or-both": ["[device-hopping]", "Changed verdicts"],
+}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook_runs(shared_kernel, path):
+    shared_kernel.reset()
+    shown = []
+    for cell in nbformat.read(path, 4).cells:
+        if cell.cell_type == "code":
+            reply = shared_kernel.attempt(cell.source, allow_stdin=False)
+            should_raise = "raises-exception" in cell.metadata.get("tags", [])
+            assert reply.error == ("CellCrashed" if should_raise else None), reply.traceback
+            shown += [
+                reply.stdout,
+                *(x["data"]["text/plain"] for x in reply.of("display_data", "execute_result")),
+            ]
+    shared_kernel.run("import os; os.environ.pop('RNNPROFILE_SNAPSHOT_SECONDS', None)")
+    assert [
+        text for text in EXPECTED[path.stem] if text not in " ".join(" ".join(shown).split())
+    ] == []
+
+
+def test_binder_installs_what_the_package_needs():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"][
+        "dependencies"
+    ]
+    listed = re.findall(
+        r"^[a-z].*", (ROOT / "binder" / "requirements.txt").read_text(), re.MULTILINE
+    )
+    assert [x for x in listed if "tensorflow" not in x] == [
+        x for x in needed if "tensorflow" not in x
+    ]

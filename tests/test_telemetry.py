@@ -1,0 +1,71 @@
+"""The real pynvml, against a stand-in for the driver's library."""
+
+import pytest
+
+
+@pytest.fixture
+def kernel(new_kernel, fake_gpus):
+    kernel = new_kernel(**fake_gpus.environ)
+    kernel.run(
+        "%load_ext rnn_profiler_magic\nimport os, time\nfrom rnn_profiler_magic import last_run"
+    )
+    return kernel
+
+
+def readings(kernel, gpu, field):
+    return kernel.eval(f"[sample.gpus[{gpu}].{field} for sample in last_run().samples]")
+
+
+def test_each_gpu_is_read_and_a_missing_reading_is_a_gap(kernel, fake_gpus):
+    fake_gpus.set(no_utilisation=1, throttle=0x20)
+    reply = kernel.run("%%rnnprofile\nopen('nvml-pid', 'w').write(str(os.getpid()))\ntime.sleep(1)")
+    assert set(readings(kernel, 0, "utilisation_percent")) == {40}
+    assert set(readings(kernel, 1, "utilisation_percent")) == {None}
+    assert set(readings(kernel, 1, "memory_used_bytes")) == {2 * 2**30}
+    assert set(readings(kernel, 0, "throttled_by")) == {"temperature"}
+    assert 300 * 2**20 in readings(kernel, 0, "cell_memory_bytes")
+    assert 1 in readings(kernel, 0, "other_processes")
+    assert kernel.eval(
+        "last_run().environment['driver'], last_run().environment['driver_cuda']"
+    ) == ("555.42", "12.5")
+    assert "Test &lt;b&gt;GPU" in reply.html
+
+
+def test_a_gpu_that_vanishes_leaves_a_gap_and_its_xid_reaches_the_post_mortem(kernel):
+    reply = kernel.attempt("""
+        %%rnnprofile --interval 0.05
+        open("nvml-xid", "w").write("79"); open("nvml-lost", "w").write("0")
+        time.sleep(0.5)
+        print("trained on")
+        os.abort()
+    """)
+    first, second = (readings(kernel, gpu, "utilisation_percent") for gpu in (0, 1))
+    assert (first[0], first[-1], set(second)) == (40, None, {41})
+    assert reply.stdout == "trained on\n"
+    assert "Xid 79 on GPU 0" in reply.report
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"),
+    [({"init_error": 9}, "installed but not loaded"), ({"count": 0}, "reports no GPU")],
+)
+def test_without_a_gpu_one_line_says_why_and_the_host_is_measured(kernel, fake_gpus, state, reason):
+    fake_gpus.set(**state)
+    reply = kernel.run(
+        "%%rnnprofile --interval 0.05\nheld = b'x' * 200_000_000\nwhile time.process_time() < 1: "
+        "pass\ndel held"
+    )
+    assert reason in reply.report
+    assert kernel.eval("{sample.gpus for sample in last_run().samples}") == {()}
+    assert kernel.eval("max(sample.ram_bytes or 0 for sample in last_run().samples)") > 200_000_000
+    assert kernel.eval("max(sample.cpu_percent or 0 for sample in last_run().samples)") > 0
+    assert reason in kernel.attempt("%%rnnprofile --device gpu\npass").traceback
+
+
+def test_device_chooses_by_uuid_and_only_for_the_child(kernel):
+    for device, visible in (("gpu:1,0", "GPU-1,GPU-0"), ("cpu", "-1")):
+        assert kernel.run(
+            f"%%rnnprofile --device {device}\nos.environ['CUDA_VISIBLE_DEVICES']"
+        ).value == repr(visible)
+        assert kernel.eval("os.environ.get('CUDA_VISIBLE_DEVICES')") != visible
+    assert "there is no GPU 2" in kernel.attempt("%%rnnprofile --device gpu:2\npass").traceback
