@@ -167,6 +167,7 @@ def _warm_up(*_: Any) -> None:
 
 def load(shell: Any) -> None:
     gpu_memory.allocate_on_demand()
+    frameworks.prepare_process()
     shell.register_magics(RnnProfileMagics)
     if _warm_up not in shell.events.callbacks["post_run_cell"]:
         shell.events.register("post_run_cell", _warm_up)

@@ -20,6 +20,6 @@ def portable(model: Any) -> Any:
         if layers.family(layer) == "legacy" and layers.keras_class(layer) is not type(layer):
             raise TypeError(f"{path} subclasses a legacy CuDNN layer, so it cannot be converted")
     with sandbox.leaving_no_trace():
-        copy = sandbox.copy(model, isolate=False)
+        copy = sandbox.copy(model)
         flavour.forbid_cudnn(copy)
     return copy

@@ -11,7 +11,7 @@ from .analysis.verdicts import Verdict
 from .frameworks import feeds
 from .run import Displayable
 from .views import document, layers
-from .worker.survey import Data, survey
+from .worker.survey import Data, look_at, survey
 
 
 class Verdicts(Displayable, list[Verdict]):
@@ -32,7 +32,11 @@ def check(model: Any, data: Any = None) -> Verdicts:
     judge masks, and to look inside a model that is not built yet.
     """
     flavour = frameworks.flavour_of(model)
-    found = survey(flavour, model, [] if data is None else [Data("data", _inputs(model, data))])
+    found = survey(
+        flavour,
+        model,
+        [] if data is None else [look_at(flavour, Data("data", _inputs(model, data)))],
+    )
     result = Verdicts(verdicts.of_survey(found))
     result.problem = found.problem
     return result

@@ -29,6 +29,8 @@ from .views import files
 from .worker.beacon import Beacon
 from .worker.protocol import Cell, Outcome, Plan, Written
 
+_CROWDED_SHARE = 0.7
+
 
 class Profiler:
     def __init__(self, options: Options, audience: Audience, shelf: folders.Shelf) -> None:
@@ -49,6 +51,8 @@ class Profiler:
                 chosen = devices.environment(self._options.device, record.all(e.GpusFound)[0])
                 plan = self._plan(cell)
                 show_live(record)
+                if not self._options.in_process and self._options.device != "cpu":
+                    self._warn_of_taken_memory(sampler)
                 sampler.start()
                 result = self._attempts(cell, plan, sampler, chosen)
             except BaseException as error:
@@ -86,14 +90,21 @@ class Profiler:
             self._cleanup.callback(journal.close)
             self._cleanup.callback(record.close)
             record.listen(journal)
-        if not options.in_process and options.device != "cpu" and (warning := gpu_memory.warning()):
-            self._warn(warning)
         if options.compare:
             record.listen(self._warn_of_skipped_variants)
 
     def _warn(self, text: str) -> None:
         self.record.note(text)
         self._audience.output(Written("stderr", f"rnnprofile: {text}\n"))
+
+    def _warn_of_taken_memory(self, sampler: Sampler) -> None:
+        if warning := gpu_memory.warning():
+            self._warn(warning)
+        elif (share := sampler.least_memory_use() or 0.0) > _CROWDED_SHARE:
+            self._warn(
+                f"{share:.0%} of the GPU's memory is already in use. If an earlier plain cell has "
+                "taken it, restart the kernel or add `--in-process`."
+            )
 
     def _warn_of_skipped_variants(self, event: e.Event) -> None:
         if isinstance(event, e.FitStarted) and event.fit == 1:

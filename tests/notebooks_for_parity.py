@@ -312,6 +312,49 @@ frame["a"] += 1
 history = model.fit({"frame": frame, "windows": windows, "mapped": mapped[::-1]}, targets, verbose=0)
         """,
     ],
+    "a sequence with side effects": [
+        """
+class Careless(keras.utils.Sequence):
+    def __init__(self):
+        super().__init__()
+        self.order = np.arange(48)
+    def __len__(self):
+        return 3
+    def __getitem__(self, index):
+        rows = x[16 * index : 16 * index + 16]
+        rows -= 0.01
+        self.order[:] = np.roll(self.order, 1)
+        return rows + next(offsets), y[self.order[:16]]
+offsets = (n / 100 for n in range(1000))
+batches, model = Careless(), sequential(layers.Masking(), layers.GRU(2))
+        """,
+        "#!\nhistory = model.fit(batches, shuffle=False, verbose=0)",
+    ],
+    "checkpoints and summary writers": [
+        TF
+        + """
+import glob, shutil; shutil.rmtree("kept", ignore_errors=True)
+model = sequential(layers.SimpleRNN(2))
+checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer, step=tf.Variable(0))
+manager = tf.train.CheckpointManager(checkpoint, "kept", 2)
+writer = tf.summary.create_file_writer("kept")
+data = tf.data.Dataset.range(2); data.class_names = ["a"]
+        """,
+        """#!
+model.fit(x, y, verbose=0); checkpoint.step.assign_add(1); first = manager.save()
+with writer.as_default():
+    tf.summary.scalar("inside", 1.0, step=0)
+names = data.class_names
+        """,
+        """
+second = manager.save()
+tags = [v.tag for f in glob.glob("kept/events*") for e in tf.compat.v1.train.summary_iterator(f) for v in e.summary.value]
+model = sequential(layers.SimpleRNN(2))
+checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer, step=tf.Variable(0))
+checkpoint.restore(second).expect_partial();
+        """,
+        "#!\nhistory = model.fit(x, y, verbose=0); step = checkpoint.step",
+    ],
     "TensorBoard": [
         """
 model = sequential(layers.SimpleRNN(2))

@@ -67,7 +67,7 @@ def outcome(kernel, cells, magic, flavour):
         kernel.run(f"{magic}\n{cell}" if is_profiled else cell)
         if is_profiled:
             faults = [note for note in kernel.eval("last_run().notes") if "could not" in note]
-            assert faults == []
+            assert not faults, faults
     kernel.run(in_flavour(DESCRIBE, flavour))
     return kernel.eval("_describe()")
 

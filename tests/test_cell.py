@@ -160,6 +160,17 @@ ROUND_TRIPS = {
         "import local_two\nthing = local_two.Thing()",
         "type(thing) is __import__('local_two').Thing",
     ),
+    "pickling notebook classes": (
+        "import pickle\nclass Vocabulary: pass\nclass Saved: pass\nwords, data = Vocabulary(), "
+        "pickle.dumps(Saved())",
+        "again, loaded = pickle.dumps(words), pickle.loads(data)",
+        "type(pickle.loads(again)) is Vocabulary and type(loaded) is Saved",
+    ),
+    "generators that have not started": (
+        "def batches(first, *more, step=1, **named):\n    yield first, more, step, named",
+        "one, two = batches(1, 2, step=3, a=4), (n * 2 for n in [1, 2])",
+        "next(one) == (1, (2,), 3, {'a': 4}) and list(two) == [2, 4]",
+    ),
     "magics": (
         "word = 'hi'",
         "%time timed = word * 2\nlisted = !echo {word}",
@@ -242,6 +253,7 @@ def test_what_cannot_come_back_is_named_and_the_rest_returns(kernel):
         import sqlite3
         results.update(score=3, link=sqlite3.connect(":memory:"))
         pending = (n for n in range(3))
+        next(pending)
     """)
     assert "`results['link']` (sqlite3.Connection) could not come back" in reply.report
     assert "`pending` (generator) could not come back" in reply.report
@@ -254,6 +266,9 @@ def test_a_set_of_text_gets_a_note_about_its_order(kernel):
     assert "sorted(chars)" in kernel.run("%%rnnprofile\norder = list(chars)").report
 
 
+SHOWN = ("display_data", "execute_result", "update_display_data", "clear_output")
+
+
 def outputs(reply):
     merged = []
     for message in reply.messages:
@@ -263,9 +278,8 @@ def outputs(reply):
             merged[-1] = (content["name"], merged[-1][1] + content["text"])
         elif kind == "stream":
             merged.append((content["name"], content["text"]))
-        elif kind in ("display_data", "execute_result", "update_display_data", "clear_output"):
-            if "rnnprofile" not in data.get("text/html", "") + data.get("text/plain", ""):
-                merged.append((kind, sorted(data), data.get("text/plain")))
+        elif kind in SHOWN and "rnnprofile" not in str(data):
+            merged.append((kind, sorted(data), data.get("text/plain")))
     return merged
 
 

@@ -123,7 +123,7 @@ def assert_whole(kernel, before):
 @pytest.mark.parametrize("phase", PHASES)
 def test_fault_in_phase(trapped, phase, fault):
     kernel = trapped
-    kernel.run(f"os.environ.update(PHASE={phase!r}, FAULT={fault!r})")
+    kernel.run(f"os.environ.update(PHASE={phase!r}, FAULT={fault!r}); result = None")
     (kernel.folder / "hanging").unlink(missing_ok=True)
     before = kernel.eval(f"({STATE})")
     kernel.start(CELL)

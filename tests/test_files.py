@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import itertools
 import json
 import math
 import re
@@ -166,7 +167,7 @@ def test_the_trace_has_counters_and_spans_that_do_not_overlap(tmp_path):
     assert any(entry["ph"] == "C" and "GPU utilisation" in entry["name"] for entry in entries)
     steps = [entry for entry in entries if entry["ph"] == "X" and entry["tid"] == 4]
     assert len(steps) == 20
-    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(steps, steps[1:], strict=False))
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(steps))
 
 
 def test_the_page_is_small_and_needs_nothing_else(tmp_path):

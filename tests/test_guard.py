@@ -179,6 +179,32 @@ def test_an_interrupt_stops_at_the_next_batch_and_keeps_the_work(kernel, flag):
     assert kernel.eval("last_run().status, 'after' in dir()") == ("interrupted", False)
 
 
+def test_an_interrupt_in_a_slow_callback_keeps_the_work(kernel):
+    kernel.run("model = sequential(layers.Flatten())")
+    kernel.start(
+        "%%rnnprofile\nmodel.fit(x, y, callbacks=[at_step(2, lambda: print('slow') or "
+        "time.sleep(600))])"
+    )
+    kernel.wait(until=lambda reply: "slow" in reply.stdout)
+    kernel.interrupt()
+    assert kernel.wait().error == "KeyboardInterrupt"
+    assert kernel.eval("int(model.optimizer.iterations.numpy())") == 1
+
+
+def test_state_that_stays_inside_tensorflow_gets_a_note(kernel):
+    kernel.run("""
+        import tensorflow as tf
+        model = sequential(layers.Flatten(), layers.Dense(2))
+        model.fit(x, y, verbose=0)
+        model.layers[1].trainable = False
+    """)
+    report = kernel.run(
+        "%%rnnprofile\nmodel\ndraw = tf.function(lambda: tf.random.normal(()))\ndraw()"
+    ).report
+    assert "`model` has had `trainable` changed" in report
+    assert "will draw the same numbers again" in report
+
+
 @pytest.mark.parametrize("flag", ["", "--in-process"])
 def test_a_timeout_keeps_the_work(kernel, flag):
     kernel.run("%%rnnprofile\npass")
@@ -279,7 +305,8 @@ def test_without_room_for_run_folders_the_cell_still_runs(new_kernel, tmp_path):
 
 TRAIN = """
 crash = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: epoch == crash_at and abort())
-history = model.fit(x, y, batch_size=16, epochs=4, shuffle=False, callbacks=[crash], verbose=2)
+stop = keras.callbacks.EarlyStopping("loss", min_delta=1e9, patience=2)
+history = model.fit(x, y, batch_size=16, epochs=4, shuffle=False, callbacks=[crash, stop], verbose=2)
 """
 
 

@@ -62,6 +62,12 @@ def test_without_a_gpu_one_line_says_why_and_the_host_is_measured(kernel, fake_g
     assert reason in kernel.attempt("%%rnnprofile --device gpu\npass").traceback
 
 
+def test_a_gpu_that_is_already_full_is_named_before_the_cell_runs(kernel, fake_gpus):
+    assert kernel.run("%%rnnprofile\npass").stderr == ""
+    fake_gpus.set(taken=13)
+    assert "88% of the GPU's memory is already in use" in kernel.run("%%rnnprofile\npass").stderr
+
+
 def test_device_chooses_by_uuid_and_only_for_the_child(kernel):
     for device, visible in (("gpu:1,0", "GPU-1,GPU-0"), ("cpu", "-1")):
         assert kernel.run(

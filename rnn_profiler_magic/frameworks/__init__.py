@@ -13,6 +13,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+import wrapt
+
 from ..recipe import CannotCross, Recipe, Rule, Setting
 from .flavour import Flavour, Unsupported
 
@@ -88,14 +90,29 @@ def import_environment() -> dict[str, str]:
     return environ
 
 
+@functools.cache
+def prepare_process() -> None:
+    _on_tensorflow_import("tensorflow_summaries", "remember_folders")
+
+
 def become_child() -> None:
-    import wrapt
+    prepare_process()
+    _on_tensorflow_import("tensorflow_objects", "become_child")
 
-    def prepare(_: Any) -> None:
+
+def _on_tensorflow_import(module: str, function: str) -> None:
+    def call(_: Any) -> None:
         with contextlib.suppress(ImportError, AttributeError):  # reported once an object crosses
-            importlib.import_module(".tensorflow_objects", __name__).become_child()
+            getattr(importlib.import_module(f".{module}", __name__), function)()
 
-    wrapt.register_post_import_hook(prepare, "tensorflow")
+    wrapt.register_post_import_hook(call, "tensorflow")
+
+
+def parting_notes() -> list[str]:
+    """State that the cell has built up inside a framework, and that cannot go back."""
+    with contextlib.suppress(Exception):
+        return [note for x in _adapters() for note in getattr(x, "parting_notes", list)()]
+    return []
 
 
 def flavour_named(package: str) -> Flavour:

@@ -129,6 +129,8 @@ class Feed:
 
     def sample_more(self, x: Any) -> None:
         """Called only where masks matter, since it costs the time of loading the batches."""
+        if x is None:
+            return
         if self.kind == "sequence":
             self.set_batches(x[index] for index in range(min(batch_count(x), SAMPLE_BATCHES)))
         elif self.kind == "dataset":

@@ -57,7 +57,7 @@ class Adapter(TensorFlowFlavour):
         return tuple(shape.as_list()) if isinstance(shape, tf.TensorShape) else shape
 
     def samples_seen(self, model: Any) -> int | None:
-        mean = getattr(model.compiled_loss, "_loss_metric", None)
+        mean = getattr(model.compiled_loss, "_total_loss_mean", None)
         return None if mean is None else int(mean.count.numpy())
 
     def steps_per_execution(self, model: Any) -> int:
@@ -68,7 +68,9 @@ class Adapter(TensorFlowFlavour):
         model._steps_per_execution.assign(steps)
 
     def forbid_cudnn(self, model: Any) -> None:
-        for layer in list(model._flatten_layers()):
+        found = list(model._flatten_layers())
+        # A Bidirectional does not track the layer that it was made from, but it saves it.
+        for layer in found + [x.layer for x in found if layers.directions(self, x)]:
             if layers.family(layer) == "legacy":
                 legacy_cudnn.modernise(self.keras, layer, "LSTM" in type(layer).__name__)
                 if (

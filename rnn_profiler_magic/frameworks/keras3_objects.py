@@ -69,7 +69,8 @@ def _layer_replacements(layer: Any) -> dict[str, Any]:
 
 
 def _layer(layer: Any) -> Recipe:
-    return structure(layer, _layer_replacements(layer))
+    recipe = structure(layer, _layer_replacements(layer))
+    return recipe._replace(note=keras_shared.stale_trace_note(layer))
 
 
 def _graph(function: Any) -> Recipe:
@@ -77,7 +78,13 @@ def _graph(function: Any) -> Recipe:
     keys = sorted(key.partition("_") for key in getattr(function, "_nodes", ()))
     nodes = tuple((Address(int(address)), rest) for address, _, rest in keys)
     own = attributes(function, {**_layer_replacements(function), "_nodes": None})
-    return Recipe(blank, (type(function),), _fill_graph, (own, nodes))
+    return Recipe(
+        blank,
+        (type(function),),
+        _fill_graph,
+        (own, nodes),
+        note=keras_shared.stale_trace_note(function),
+    )
 
 
 def _fill_graph(function: Any, state: tuple[Any, ...]) -> None:

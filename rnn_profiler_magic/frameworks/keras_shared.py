@@ -44,6 +44,20 @@ def registry(name: str, entries: dict[Any, Any]) -> Setting:
     return Setting(name, own, entries.update)
 
 
+def stale_trace_note(layer: Any) -> str | None:
+    """Keras goes on training the weights that it first traced, until the next `compile`."""
+    own = vars(layer)
+    traced = getattr(own.get("optimizer"), "_trainable_variables", None)
+    if own.get("train_function") is None or not traced or not hasattr(layer, "distribute_strategy"):
+        return None
+    if len(traced) == len(layer.trainable_variables):
+        return None
+    return (
+        "has had `trainable` changed since it was last trained, without a new `compile`. A plain "
+        "cell would ignore that change, and this one obeys it."
+    )
+
+
 def _tensorboard(callback: Any) -> Recipe:
     for writer in getattr(callback, "_writers", {}).values():
         if not getattr(writer, "_closed", True):

@@ -37,6 +37,19 @@ def rules() -> list[tuple[type, Rule]]:
 
 
 def _dataset(dataset: Any) -> Recipe:
+    """With attributes such as `class_names`, which Keras's loaders add."""
+    recipe = _pipeline(dataset)
+    added = tuple(item for item in vars(dataset).items() if not item[0].startswith("_"))
+    return recipe._replace(create=_with_attributes, args=(recipe.create, recipe.args, added))
+
+
+def _with_attributes(create: Any, args: tuple[Any, ...], added: tuple[Any, ...]) -> Any:
+    dataset = create(*args)
+    vars(dataset).update(added)
+    return dataset
+
+
+def _pipeline(dataset: Any) -> Recipe:
     can_stream = not stream.is_child()
     size = _source_bytes(dataset)
     try:
@@ -71,7 +84,7 @@ def _dataset(dataset: Any) -> Recipe:
 def _source_bytes(dataset: Any) -> int:
     total = 0
     for each in stream.ancestry(dataset):
-        total += getattr(each, "source_bytes", 0)
+        total += getattr(each, "_source_bytes", 0)
         for tensor in getattr(each, "_tensors", ()):
             if tensor.dtype == tf.string:
                 total += int(tf.reduce_sum(tf.cast(tf.strings.length(tensor), tf.int64)))
@@ -133,7 +146,7 @@ class _Rebuilt(dataset_ops.DatasetSource):
                 node.attr["value"].tensor.resource_handle_val[0].name = "none"
         self._keep_alive = (functions, seeds)  # TensorFlow holds both weakly
         self._spec = spec
-        self.source_bytes, self.pipeline_shape = size, shape
+        self._source_bytes, self._pipeline_shape = size, shape
         super().__init__(from_graph(graph, spec)._variant_tensor)
         self._options_attr = self.options()
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import random
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,13 +21,14 @@ from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from tensorflow.python.trackable import data_structures
 from tensorflow.python.util import dispatch, object_identity
 
-from ..recipe import ByValue, CannotCross, Recipe, Rule, Setting, nothing
-from . import tensorflow_data, tensorflow_stream
+from ..recipe import ByValue, CannotCross, Recipe, Rule, Setting, blank, nothing, structure
+from . import tensorflow_data, tensorflow_stream, tensorflow_summaries
 
 
 def rules() -> list[tuple[type, Rule]]:
     return [
         *tensorflow_data.rules(),
+        *tensorflow_summaries.rules(),
         (ops.EagerTensor, _tensor),
         (distributed.DistributedVariable, _variable),
         (BaseResourceVariable, _variable),
@@ -36,7 +39,7 @@ def rules() -> list[tuple[type, Rule]]:
         (data_structures._TupleWrapper, _tuple_wrapper),
         (object_identity._WeakObjectIdentityWrapper, _weak_identity),
         (tf.distribute.Strategy, _strategy),
-        (tf.summary.SummaryWriter, _summary_writer),
+        (tf.train.Checkpoint, _checkpoint),
         (tf.types.experimental.ConcreteFunction, _concrete_function),
         (dispatch._api_dispatcher.PythonAPIDispatcher, _dropped),  # an op works without it
         # What tracing leaves behind in layers and errors. The next trace makes its own.
@@ -45,7 +48,10 @@ def rules() -> list[tuple[type, Rule]]:
 
 
 def settings() -> list[Setting]:
-    return [Setting("tensorflow.random", _read_random, _write_random)]
+    return [
+        Setting("tensorflow.random", _read_random, _write_random),
+        *tensorflow_summaries.settings(),
+    ]
 
 
 def startup_settings() -> list[Setting]:
@@ -93,13 +99,26 @@ def become_child() -> None:
     tensorflow_stream.become_child()
 
 
+def parting_notes() -> Iterator[str]:
+    current = context.context()
+    if current._seed is None or not has_started():
+        return
+    # tf.data starts its functions' random ops afresh for each iterator, in a plain cell too.
+    names = [name for name in current.list_function_names() if "Dataset_" not in name]
+    for name in sorted(names):
+        for node in current.get_function_def(name).node_def:
+            if "seed2" in node.attr and node.op.startswith(("Random", "Trunc", "Multinomial")):
+                yield (
+                    "A traced function draws seeded random numbers from TensorFlow's runtime, as "
+                    "`tf.random` and Keras 2's dropout do. Its place in that sequence cannot "
+                    "cross, "
+                    "so the next cell will draw the same numbers again."
+                )
+                return
+
+
 def _dropped(obj: Any) -> Recipe:
     return Recipe(nothing)
-
-
-def _summary_writer(writer: Any) -> Recipe:
-    writer.flush()
-    raise CannotCross("a summary writer does not tell which folder it writes to")
 
 
 def _concrete_function(function: Any) -> Recipe:
@@ -237,14 +256,26 @@ def _make_function(python_function: Any, options: Any) -> Any:
 
 
 def _dict_wrapper(wrapper: Any) -> Recipe:
-    return Recipe(type(wrapper), (), _fill_dict_wrapper, tuple(wrapper.__wrapped__.items()))
+    # The proxy answers `__dict__` for what it wraps, and shows its own to the collector alone.
+    dicts = (held for held in gc.get_referents(wrapper) if type(held) is dict)
+    own = next(held for held in dicts if "_self_non_string_key" in held)
+    tracking = tuple(item for item in own.items() if item[0].startswith("_self_"))
+    return Recipe(type(wrapper), (), _fill_dict_wrapper, (wrapper.__wrapped__, tracking))
 
 
-def _fill_dict_wrapper(wrapper: Any, items: tuple[Any, ...]) -> None:
-    wrapper.__wrapped__.clear()
-    for key, value in items:
-        wrapper.__wrapped__[key] = wrapper._track_value(value, name=wrapper._name_element(key))
-    wrapper._update_snapshot()
+def _fill_dict_wrapper(wrapper: Any, state: tuple[Any, ...]) -> None:
+    wrapper.__wrapped__, tracking = state
+    for name, value in tracking:
+        setattr(wrapper, name, value)
+
+
+def _checkpoint(checkpoint: Any) -> Recipe:
+    return structure(checkpoint)._replace(create=_blank_checkpoint)
+
+
+def _blank_checkpoint(cls: type) -> Any:
+    tf.train.Checkpoint()  # the first one starts a module-wide clock, which saving reads
+    return blank(cls)
 
 
 def _tuple_wrapper(wrapper: Any) -> Recipe:

@@ -49,7 +49,7 @@ def shape_of(dataset: Any) -> tuple[int | None, bool]:
     sizes, prefetches = [], False
     for each in ancestry(dataset):
         size, inherited = getattr(
-            each, "pipeline_shape", (getattr(each, "_batch_size", None), False)
+            each, "_pipeline_shape", (getattr(each, "_batch_size", None), False)
         )
         sizes += [] if size is None else [int(size)]
         prefetches |= inherited or type(each).__name__ == "_PrefetchDataset"
@@ -125,7 +125,7 @@ def _streamed(
     reader = _Reader(source)
     flat = tuple(tf.nest.flatten(spec, expand_composites=True))
     dataset = tf.data.Dataset.from_generator(reader, output_signature=flat)
-    dataset._kernel_reader, dataset.pipeline_shape = reader, shape
+    dataset._kernel_reader, dataset._pipeline_shape = reader, shape
     pack = tf.autograph.experimental.do_not_convert(
         lambda *parts: tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
     )

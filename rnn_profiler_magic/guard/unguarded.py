@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import os
 import pickle
-import signal
 import sys
 import threading
 from typing import Any
@@ -42,10 +40,7 @@ def run(
 
     def time_out() -> None:
         timed_out.append("timeout")
-        if hasattr(signal, "pthread_kill"):  # unlike interrupt_main, this ends a sleep
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-        else:
-            _thread.interrupt_main()
+        interrupts.interrupt_main_thread()
 
     sampler.follow(
         lambda: [x for x in with_descendants(os.getpid()) if x.pid != launch.template_pid()]

@@ -26,6 +26,15 @@ class Sampler:
         record.append(GpusFound(record.now(), self._nvml.gpus, self._nvml.problem))
         record.append(Environment(record.now(), self._nvml.versions))
 
+    def least_memory_use(self) -> float | None:
+        """The share of memory in use on the emptiest GPU, before the cell adds to it."""
+        shares = [
+            reading.memory_used_bytes / gpu.memory_total_bytes
+            for gpu, reading in zip(self._nvml.gpus, self._nvml.sample((), ()), strict=True)
+            if reading.memory_used_bytes is not None and gpu.memory_total_bytes
+        ]
+        return min(shares, default=None)
+
     def follow(self, members: Callable[[], list[psutil.Process]]) -> None:
         """Name the processes that run the cell."""
         self._tree = ProcessTree(members)

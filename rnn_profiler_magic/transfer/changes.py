@@ -60,8 +60,8 @@ class Baseline:
         return self._packer.fingerprint(value)
 
     def _look(self) -> None:
-        self._cookbook = Cookbook(self._table.namespace)
-        self._packer = Packer(self._table, self._cookbook, in_kernel=False)
+        self._cookbook = Cookbook(self._table.namespace, in_kernel=False)
+        self._packer = Packer(self._table, self._cookbook)
 
     def _compare(self) -> tuple[list[int], list[int], dict[int, str]]:
         changed, replaced, unreadable = [], [], {}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from .. import frameworks
 from ..errors import CellNotStarted
 from ..ownership import is_users
 from . import reach, settings
@@ -26,6 +27,7 @@ from .unpacking import Unpacker
 # Each shell has its own of these.
 _SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builtin__", "_dh"})
 _NEVER_RETURNED = _SHELLS_OWN | {"__warningregistry__", "__doc__"}
+_UNPICKLERS = {"load", "loads", "read_pickle"}
 _WAYS_OUT = (
     "Nothing has run. Create it inside the cell, keep it out of the objects that the cell uses, "
     "or add --in-process, which gives everything except the guard against crashes."
@@ -59,7 +61,7 @@ class KernelEnd:
     def send(self, cell: ast.Module, filename: str, extra: Any = None) -> Shipment:
         """Pack what the cell reaches. Raises CellNotStarted if something it needs cannot cross."""
         namespace = self.table.namespace
-        packer = Packer(self.table, Cookbook(namespace), in_kernel=self._can_serve)
+        packer = Packer(self.table, Cookbook(namespace, in_kernel=self._can_serve))
         self._reach = reach.of_cell(cell)
         self._certain = set(self._reach.names)
         states = {setting.name: setting.read() for setting in settings.current()}
@@ -124,12 +126,17 @@ class KernelEnd:
         scanned = 0
         while True:
             for obj in packer.new[scanned:]:
+                if _is_named_in(namespace, obj):  # the cell may pickle it, which looks it up
+                    found.maybe.add(obj.__name__)
                 if type(obj) is types.FunctionType:
                     _add_function(found, obj, namespace)
                 elif issubclass(type(obj), types.ModuleType):
                     found.imports.add(vars(obj).get("__name__", ""))
             scanned = len(packer.new)
             wanted = found.names | found.maybe
+            if found.attributes & _UNPICKLERS:
+                classes = (x for x in namespace.values() if issubclass(type(x), type))
+                wanted |= {cls.__name__ for cls in classes if _is_named_in(namespace, cls)}
             if found.everything:
                 wanted |= {name for name in namespace if name not in self._hidden}
             for name in sorted(wanted & namespace.keys() - self._sent.keys() - _SHELLS_OWN):
@@ -216,7 +223,7 @@ class ChildEnd:
         imported = sorted(reach.of_cell(cell).imports & sys.modules.keys())
         modules = tuple(sys.modules[name] for name in imported)
 
-        packer = Packer(self.table, Cookbook(namespace), in_kernel=False)
+        packer = Packer(self.table, Cookbook(namespace, in_kernel=False))
         for number in changes.objects:
             packer.add_changed(number)
         packer.parcel.memories.update((n, self.table.memories[n]) for n in changes.memories)
@@ -225,6 +232,7 @@ class ChildEnd:
             *self._not_returned(packer, roots, {**changes.unreadable, **packer.failures}),
             *_replaced_notes(bound, self._before),
             *_set_order_notes(bound),
+            *frameworks.parting_notes(),
         ]
         contents = (tuple(bound), deleted, tuple(states.items()), modules)
         parcel = packer.finish((*contents, tuple(notes), outcome))
@@ -248,6 +256,11 @@ class ChildEnd:
             for number, reason in failures.items()
         }
         return [f"`{paths.to(n, namespace)}` {note}" for n, note in notes.items() if n in paths]
+
+
+def _is_named_in(namespace: dict[str, Any], obj: Any) -> bool:
+    is_code = issubclass(type(obj), type | types.FunctionType)
+    return is_code and obj.__module__ == "__main__" and namespace.get(obj.__name__) is obj
 
 
 def _add_function(found: reach.Reach, function: Any, namespace: dict[str, Any]) -> None:

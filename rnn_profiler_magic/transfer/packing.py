@@ -27,13 +27,14 @@ _INLINE = containers.ATOMS | {tuple, frozenset, range, slice, type(...), type(No
 class Cookbook:
     """Finds the recipe for any object."""
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: dict[str, Any], *, in_kernel: bool) -> None:
+        self.in_kernel = in_kernel  # only there can an object stay behind and be called from afar
         self._names = names.Names()
         self._rules = [
             *frameworks.rules(),
             *arrays.rules(),
             *code.rules(namespace),
-            *resources.rules(),
+            *resources.rules(in_kernel),
             *containers.rules(),
         ]
         self._by_type: dict[type, Rule] = {}
@@ -63,10 +64,9 @@ class _TooManyObjects(BaseException):
 class Packer:
     """Packs objects that the table does not know yet. It leaves the table alone until `finish`."""
 
-    def __init__(self, table: Table, cookbook: Cookbook, *, in_kernel: bool) -> None:
+    def __init__(self, table: Table, cookbook: Cookbook) -> None:
         self._table = table
         self._cookbook = cookbook
-        self._in_kernel = in_kernel
         self._stream = io.BytesIO()
         self._pickler = _Pickler(self._stream, self._reference)
         self._refs: list[int] = []
@@ -208,7 +208,7 @@ class Packer:
             _Pickler(stream, self._reference_in_bulk, memoise=True).dump(obj.value)
             return ("value", stream.getvalue())
         if cls is InKernel:
-            if not self._in_kernel:
+            if not self._cookbook.in_kernel:
                 raise CannotCross("it is under way, and cannot be copied")
             self._table.kernel_functions.append(obj.function)
             return ("kernel function", len(self._table.kernel_functions) - 1)

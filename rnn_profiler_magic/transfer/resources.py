@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import csv
 import gc
+import inspect
 import io
 import os
 import stat
@@ -21,7 +22,7 @@ from .names import resolve
 _FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
-def rules() -> list[tuple[type, Rule]]:
+def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
     found: list[tuple[type, Rule]] = [
         *((cls, _file) for cls in _FILES),
         (type(csv.writer(io.StringIO())), _csv_writer),
@@ -30,7 +31,7 @@ def rules() -> list[tuple[type, Rule]]:
         (_thread._local, _thread_local),
         (threading.Thread, _refuse("a thread cannot leave its process")),
         (weakref.ref, _weak_reference),
-        (types.GeneratorType, fetched),
+        (types.GeneratorType, fetched if in_kernel else _generator_from_cell),
         (types.TracebackType, lambda _: Recipe(nothing)),
         (BaseException, objects.exception),
     ]
@@ -98,6 +99,28 @@ def _csv_writer(writer: Any) -> Recipe:
 
 def _make_csv_writer(file: Any, options: dict[str, Any]) -> Any:
     return csv.writer(io.StringIO() if getattr(file, "closed", False) else file, **options)
+
+
+def _generator_from_cell(generator: Any) -> Recipe:
+    """One that has not started is only a call, which can be made again."""
+    if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED:
+        return fetched(generator)
+    code, values = generator.gi_code, generator.gi_frame.f_locals
+    closure = tuple(types.CellType(values[name]) for name in code.co_freevars)
+    function = types.FunctionType(code, generator.gi_frame.f_globals, closure=closure)
+    names = inspect.getargs(code)
+    positional = (
+        *(values[name] for name in names.args[: code.co_argcount]),
+        *values.get(names.varargs, ()),
+    )
+    keywords = {name: values[name] for name in names.args[code.co_argcount :]} | values.get(
+        names.varkw, {}
+    )
+    return Recipe(_call, (function, positional, keywords))
+
+
+def _call(function: Any, positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return function(*positional, **keywords)
 
 
 def _lock(lock: Any) -> Recipe:

@@ -10,58 +10,96 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ..ownership import is_users
-from ..recipe import InKernel, Recipe
+from ..recipe import CannotCross, InKernel, Recipe
 from . import reach, settings
 from .packing import Cookbook, Packer
 from .parcel import Table
 from .unpacking import Unpacker
 
+IsShared = Callable[[Any], bool]
+
 _ISOLATED = ("random", "keras.state", "keras.names")
 
 
-class _Sharing(Cookbook):
-    """Copies what it can, and shares the rest with the original."""
+_COPY_BYTES = 32 * 2**20
 
-    def __init__(self, namespace: dict[str, Any], is_shared: Callable[[Any], bool]) -> None:
-        super().__init__(namespace)
-        self._is_shared = is_shared
+
+class _Sharing(Cookbook):
+    def __init__(self, namespace: dict[str, Any], is_shared: IsShared, is_sealed: bool) -> None:
+        super().__init__(namespace, in_kernel=True)
+        self._is_shared, self._is_sealed = is_shared, is_sealed
 
     def recipe(self, obj: Any) -> Recipe:
-        if obj is _same or not (self._is_shared(obj) or _is_module_level(obj)):
+        shared = Recipe(_same, (InKernel(obj),))
+        if obj is not _same and self._is_shared(obj):
+            return shared
+        if not self._is_sealed:
             with contextlib.suppress(Exception):
-                return super().recipe(obj)
-        return Recipe(_same, (InKernel(obj),))
+                return shared if issubclass(type(obj), Iterator) else super().recipe(obj)
+            return shared
+        if issubclass(type(obj), Iterator) and obj is not sys.stdout and obj is not sys.stderr:
+            raise CannotCross("reading it would use up the original's items")
+        if issubclass(type(obj), np.memmap):
+            return Recipe(_read_only, (InKernel(obj),))
+        return super().recipe(obj)
 
 
 def _same(obj: Any) -> Any:
     return obj
 
 
-def _is_module_level(obj: Any) -> bool:
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _module_of(obj: Any) -> str | None:
+    """For code that lives at the top of a module. A copy of a module would replace the real one."""
     cls = type(obj)
-    if issubclass(cls, type):
-        return bool(obj.__module__ != "__main__")
-    if cls is types.FunctionType:
-        return obj.__closure__ is None and obj.__module__ != "__main__"
-    return issubclass(cls, types.ModuleType | io.IOBase) or (
-        not is_users(cls.__module__) and cls.__module__.startswith("pandas")
-    )
+    if issubclass(cls, types.ModuleType):
+        return str(vars(obj).get("__name__"))
+    if issubclass(cls, type) or (cls is types.FunctionType and obj.__closure__ is None):
+        return str(obj.__module__)
+    return None
 
 
-def copy(
-    value: Any, is_shared: Callable[[Any], bool] = lambda _: False, isolate: bool = True
-) -> Any:
-    """A deep copy. With `isolate`, notebook code in it gets copies of the globals that it uses."""
+def copy(value: Any) -> Any:
+    """A deep copy that shares the code, and whatever cannot be copied."""
     namespace = vars(sys.modules["__main__"])
-    source = Table(namespace)
-    target = Table({"__name__": "__main__"} if isolate else namespace)
-    cookbook = _Sharing(namespace, lambda obj: is_shared(obj) or (not isolate and _is_code(obj)))
-    packer = Packer(source, cookbook, in_kernel=True)
+    cookbook = _Sharing(namespace, lambda obj: _module_of(obj) is not None, is_sealed=False)
+    return _copy(value, cookbook, Table(namespace), Table(namespace), float("inf"))
+
+
+def sealed_copy(value: Any, is_shared: IsShared, may_use_local_modules: bool = True) -> Any:
+    """A copy whose code can be run without changing the original, or the notebook's variables.
+
+    Large arrays are read-only in it, and iterators and files are missing from it.
+    """
+
+    def shares(obj: Any) -> bool:
+        module = _module_of(obj)
+        if module in (None, "__main__"):
+            return is_shared(obj)
+        if is_users(module) and not may_use_local_modules:
+            raise CannotCross("code in a local module could change that module's variables")
+        return True
+
+    namespace = vars(sys.modules["__main__"])
+    cookbook = _Sharing(namespace, shares, is_sealed=True)
+    return _copy(value, cookbook, Table(namespace), Table({"__name__": "__main__"}), _COPY_BYTES)
+
+
+def _copy(value: Any, cookbook: Cookbook, source: Table, target: Table, most_bytes: float) -> Any:
+    namespace = source.namespace
+    packer = Packer(source, cookbook)
     packer.add(value)
     sent: set[str] = set()
     scanned = 0
-    while isolate and scanned < len(packer.new):
+    while target.namespace is not namespace and scanned < len(packer.new):
         obj, scanned = packer.new[scanned], scanned + 1
         if type(obj) is types.FunctionType and obj.__globals__ is namespace:
             for name in reach.of_code(obj.__code__).names & namespace.keys() - sent:
@@ -69,11 +107,10 @@ def copy(
                 packer.add_variable(name, namespace[name])
     parcel = packer.finish(value)
     packer.release()
+    for memory in (*parcel.memories.values(), *parcel.buffers):  # no pipe has copied them
+        root = memory.root
+        memory.root = root.copy(order="K") if root.nbytes <= most_bytes else _read_only(root)
     return Unpacker(target, parcel, source.kernel_functions.__getitem__).load()
-
-
-def _is_code(obj: Any) -> bool:
-    return issubclass(type(obj), type) or (type(obj) is types.FunctionType and not obj.__closure__)
 
 
 @contextlib.contextmanager
@@ -82,7 +119,7 @@ def leaving_no_trace() -> Iterator[None]:
     chosen = [setting for setting in settings.current() if setting.name.endswith(_ISOLATED)]
     originals = tuple(setting.read() for setting in chosen)
     try:
-        for setting, state in zip(chosen, copy(originals, isolate=False), strict=True):
+        for setting, state in zip(chosen, copy(originals), strict=True):
             setting.write(state)
         with (
             warnings.catch_warnings(action="ignore"),

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import wrapt
 
 from .. import frameworks
 from ..ownership import is_users
@@ -215,13 +216,16 @@ def _write_pandas(options: tuple[Any, ...]) -> None:
 
 
 def _now_or_on_import(package: str, apply: Any) -> None:
-    import wrapt
-
     wrapt.register_post_import_hook(apply, package)
 
 
 _PANDAS_DISPLAY = ("max_rows", "max_columns", "max_colwidth", "width", "precision", "float_format")
 _OPTIONAL = [
+    Setting(
+        "sklearn",
+        lambda: sys.modules["sklearn"].get_config(),
+        lambda state: _now_or_on_import("sklearn", lambda sklearn: sklearn.set_config(**state)),
+    ),
     Setting("matplotlib", _read_matplotlib, _write_matplotlib),
     Setting("pandas", _read_pandas, _write_pandas),
 ]

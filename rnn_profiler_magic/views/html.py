@@ -101,7 +101,9 @@ def _table(table: d.Table) -> str:
         return f'<td style="{style}{";min-width:220px" * is_prose}">{_inline(value)}</td>'
 
     last = len(table.columns) - 1 if table.has_prose else -1
-    head = "".join(f'<th style="{_CELL}">{_inline(name)}</th>' for name in table.columns)
+    head = "".join(
+        f'<th style="{_CELL};white-space:nowrap">{_inline(name)}</th>' for name in table.columns
+    )
     rows = "".join(
         '<tr style="background:none">'
         + "".join(cell(v, n == last) for n, v in enumerate(row))

@@ -14,7 +14,6 @@ from typing import Any
 from ..frameworks.flavour import Flavour
 from ..record.events import FitEnded, Note, Surveyed
 from ..record.layers import Survey
-from ..transfer import sandbox
 from . import beacon, fit_facts, replay, survey
 from .beacon import Beacon
 from .interrupts import Interrupts
@@ -118,6 +117,8 @@ class Fit:
             self._trace.is_done = True
             self._cell.note("No steps were traced, so as not to disturb TensorBoard's profiler.")
         self._between_epochs(proceed)
+        with self._own_work("The callbacks' state was not restored"):
+            self._cell.keeper.training_began(self._callbacks.callbacks)
 
     def on_epoch_begin(self, proceed: Proceed, epoch: int, logs: Any = None) -> None:
         self._cell.interrupts.raise_if_pending()
@@ -192,15 +193,16 @@ class Fit:
     def _look(self, data: list[survey.Data]) -> None:
         cell, flavour, model = self._cell, self._flavour, self._model
         self._facts = fit_facts.bare(self._number, model)
-        with sandbox.leaving_no_trace():
-            self._feed = survey.look_at(flavour, data[0])[0]
+        training = survey.look_at(flavour, data[0])
+        self._feed = training[0]
         self._facts = fit_facts.describe(flavour, model, self._facts, self._feed, self._call)
         known = cell.known.get(model)
         key: Any = (self._feed.specs(), getattr(model, "jit_compile", None))
         if known and any(layer.masked for layer in known.survey.layers):
             known = known if known.key == (key, [id(each.x) for each in data]) else None
         if known is None or known.key[0] != key:
-            found = survey.survey(flavour, model, data)
+            others = [survey.look_at(flavour, each) for each in data[1:]]
+            found = survey.survey(flavour, model, [training, *others])
             cell.emit(Surveyed(cell.now(), self._number, str(model.name), found))
             earlier = cell.known.get(model)
             on_gpu = bool(self._facts.gpus)

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+
+_FIRMLY = 1000
+_PATIENCE_SECONDS = 3.0  # less than the guard's grace period
+
+
+def interrupt_main_thread() -> None:
+    if hasattr(signal, "pthread_kill"):  # unlike interrupt_main, this ends a sleep
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
 
 
 @contextlib.contextmanager
@@ -25,6 +36,7 @@ class Interrupts:
     def __init__(self, on_raise: Callable[[], object] = lambda: None) -> None:
         self.is_pending = False
         self._holds = 0
+        self._reminder: threading.Timer | None = None
         self._on_raise = on_raise
 
     def request(self) -> None:
@@ -32,10 +44,17 @@ class Interrupts:
         is_repeat, self.is_pending = self.is_pending, True
         if self._holds == 0 or (is_repeat and self._holds < _FIRMLY):
             self.raise_if_pending()
+        elif not is_repeat:
+            # A slow callback can keep the next batch away until the child is killed.
+            self._reminder = threading.Timer(_PATIENCE_SECONDS, interrupt_main_thread)
+            self._reminder.daemon = True
+            self._reminder.start()
 
     def raise_if_pending(self) -> None:
         if self.is_pending:
             self.is_pending = False
+            if self._reminder is not None:
+                self._reminder.cancel()
             self._on_raise()
             raise KeyboardInterrupt
 
@@ -56,8 +75,7 @@ class Interrupts:
             yield
         finally:
             self._holds -= weight
+            if self._holds == 0 and self._reminder is not None:
+                self._reminder.cancel()
         if self._holds == 0:
             self.raise_if_pending()
-
-
-_FIRMLY = 1000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import time
 import weakref
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from .protocol import Plan
 from .snapshots import Description
 
 History = dict[str, Any]  # {"epoch": [...], "history": {metric: [...]}}
+_CALLBACK_STATE = ("best", "best_epoch", "wait", "cooldown_counter")
 
 
 class Keeper:
@@ -29,6 +31,7 @@ class Keeper:
         self._history: History = {}
         self._earlier: History | None = None  # this fit's epochs, from the snapshot
         self._fit = 0
+        self._callbacks: dict[str, Any] = {}
         self._chosen: tuple[str, Description] | None = None
         self._is_loaded = False
 
@@ -92,6 +95,24 @@ class Keeper:
             return None
         return self._chosen[0] if self._chosen else self._plan.resume_from[0]
 
+    def training_began(self, callbacks: list[Any]) -> None:
+        """Or a resumed ModelCheckpoint would write a worse epoch over its best one."""
+        self._callbacks = {f"{n} {type(each).__name__}": each for n, each in enumerate(callbacks)}
+        if self._chosen and self._earlier is not None and self._chosen[1].fit == self._fit:
+            for key, state in self._chosen[1].callbacks.items():
+                if key in self._callbacks:
+                    vars(self._callbacks[key]).update(state)
+
+    def _callback_states(self) -> dict[str, dict[str, float]]:
+        return {
+            key: {
+                name: value if isinstance(value, int) else float(value)
+                for name in _CALLBACK_STATE
+                if isinstance(value := vars(callback).get(name), numbers.Real)
+            }
+            for key, callback in self._callbacks.items()
+        }
+
     def epoch_ended(self, epoch: int, metrics: dict[str, float]) -> None:
         self._history["epoch"].append(int(epoch))
         for name, value in metrics.items():
@@ -115,7 +136,15 @@ class Keeper:
             flavour.sync(model)
             signature = snapshots.signature(flavour, model)
             histories = self._histories[model]
-            saved = Description(signature, self._fit, epochs_done, step, is_finished, histories)
+            saved = Description(
+                signature,
+                self._fit,
+                epochs_done,
+                step,
+                is_finished,
+                histories,
+                self._callback_states(),
+            )
             snapshots.save(flavour, model, path, saved)
         finally:
             self._schedule.done(time.monotonic() - began)

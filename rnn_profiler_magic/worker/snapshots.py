@@ -6,6 +6,7 @@ A snapshot is an ordinary Keras weights file with one more entry, so `model.load
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import time
@@ -15,7 +16,7 @@ from typing import Any
 
 from ..errors import ResumeRefused
 from ..frameworks import layers
-from ..frameworks.flavour import Flavour
+from ..frameworks.flavour import Flavour, patched
 from ..transfer import sandbox
 
 VERSION = 1
@@ -33,6 +34,7 @@ class Description:
     step: int
     is_finished: bool
     histories: dict[str, dict[str, Any]]  # by the number of each fit of this model in the cell
+    callbacks: dict[str, dict[str, float]]  # what they have seen so far, by position and class
     version: int = VERSION
 
     @property
@@ -89,13 +91,23 @@ def save(flavour: Flavour, model: Any, path: str, description: Description) -> N
     import h5py
 
     partial = os.path.join(os.path.dirname(path), "partial.weights.h5")
+    # Built in memory, because HDF5 can crash the process when a write to a full disk fails.
+    image = io.BytesIO()
+
+    class InMemory(h5py.File):
+        def __init__(self, name: Any, *args: Any, **options: Any) -> None:
+            super().__init__(image if str(name) == partial else name, *args, **options)
+
+    # Saving builds layers of its own, which would take up names.
+    with patched(h5py, "File", InMemory), sandbox.leaving_no_trace():
+        flavour.keras.Model.save_weights(model, partial)
+    with h5py.File(image, "r+") as file:
+        file[_ENTRY] = json.dumps(asdict(description))
     try:
-        with sandbox.leaving_no_trace():  # saving builds layers of its own, which take up names
-            flavour.keras.Model.save_weights(model, partial)
-        with h5py.File(partial, "a") as file:
-            file[_ENTRY] = json.dumps(asdict(description))
-        with open(partial, "r+b") as file:
-            os.fsync(file.fileno())
+        with open(partial, "wb") as output:
+            output.write(image.getbuffer())
+            output.flush()
+            os.fsync(output.fileno())
         os.replace(partial, path)
     finally:
         with contextlib.suppress(OSError):

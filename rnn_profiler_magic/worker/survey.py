@@ -21,22 +21,25 @@ class Data(NamedTuple):
     peeked: Sequence[Any] = ()  # batches that were taken from a generator and put back
 
 
-def survey(flavour: Flavour, model: Any, data: Sequence[Data]) -> Survey:
+def survey(flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]]) -> Survey:
     with sandbox.leaving_no_trace():
-        looked_at = [look_at(flavour, each) for each in data]
-        return probe.survey(flavour, sandbox.copy(model, flavour.is_shared_by_copies), looked_at)
+        copy = sandbox.sealed_copy(model, flavour.is_shared_by_copies)
+        return probe.survey(flavour, copy, looked_at)
 
 
 def look_at(flavour: Flavour, data: Data) -> tuple[Feed, Any]:
-    """Call this within `sandbox.leaving_no_trace`."""
+    """What the data looks like, and where more of it can be read without harm."""
     x = data.x
     feed = Feed(data.name, feeds.kind_of(x))
-    with contextlib.suppress(Exception):  # data that only Keras understands goes unseen
+    # Data that only Keras understands goes unseen.
+    with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
         if feed.kind == "sequence":  # __getitem__ may count, cache or draw random numbers
-            x = sandbox.copy(x, flavour.is_shared_by_copies)
+            stack.enter_context(sandbox.leaving_no_trace())
+            x = sandbox.sealed_copy(x, flavour.is_shared_by_copies, may_use_local_modules=False)
         candidate = Feed.of(data.name, x, data.y, data.batch_size)
         if data.peeked:
             candidate.set_batches(data.peeked)
         candidate.specs(), candidate.target_specs()
         feed = candidate
-    return feed, x
+        return feed, x
+    return feed, None
