@@ -92,7 +92,7 @@ class RnnProfileMagics(Magics):
         values = [shell.ev(expression) for expression in _expressions(line)]
         try:
             return preflight.check(*values)
-        except TypeError as error:
+        except (TypeError, frameworks.Unsupported) as error:
             raise UsageError(f"%rnncheck: {error}") from None
 
 

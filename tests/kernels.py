@@ -1,6 +1,7 @@
 """Real Jupyter kernels, driven through jupyter_client."""
 
 import ast
+import importlib.metadata
 import importlib.util
 import os
 import re
@@ -47,6 +48,8 @@ def abort():
     )
 """
 
+# With TensorFlow 2.15, `keras` itself is what later became tf_keras.
+IS_KERAS_2 = importlib.metadata.version("keras").startswith("2.")
 FLAVOURS = {
     "keras3-tensorflow": ("tensorflow", {"KERAS_BACKEND": "tensorflow"}),
     "keras3-jax": ("jax", {"KERAS_BACKEND": "jax"}),
@@ -68,7 +71,7 @@ def flavour_environ(flavour):
 
 
 def in_flavour(code, flavour):
-    if flavour != "tf_keras":
+    if flavour != "tf_keras" or IS_KERAS_2:
         return code
     return code.replace("import keras", "import tf_keras as keras").replace(
         "from keras ", "from tf_keras "
@@ -130,17 +133,23 @@ class Reply:
 
 
 class Kernel:
-    def __init__(self, folder, python=sys.executable, **environ):
+    def __init__(self, folder, sees_gpus=False, **environ):
         self.folder = folder
         self.manager = KernelManager()
         # Not the "python3" kernelspec, which may belong to another environment.
-        argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         defaults = {
             "RNNPROFILE_HOME": str(folder / "home"),
             "IPYTHONDIR": str(folder / "ipython"),
             "KERAS_BACKEND": "tensorflow",
         }
+        if not sees_gpus:  # so that a test means the same on every machine
+            (folder / "no-driver").mkdir(exist_ok=True)
+            (folder / "no-driver" / "libnvidia-ml.so.1").touch()
+            libraries = [str(folder / "no-driver"), os.environ.get("LD_LIBRARY_PATH")]
+            defaults["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
+            defaults["CUDA_VISIBLE_DEVICES"] = "-1"
         inherited = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
         with open(folder / "kernel.log", "ab") as log:
             environ = {**inherited, **defaults, **environ}

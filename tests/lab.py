@@ -10,7 +10,6 @@ import subprocess
 import sys
 import urllib.request
 
-import nbformat
 from kernels import eventually, unavailable
 
 FLAGS = [
@@ -33,11 +32,10 @@ class Lab:
 
     def write(self, name, *cells):
         kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        notebook = nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(cell.strip()) for cell in cells],
-            metadata={"kernelspec": kernelspec},
-        )
-        nbformat.write(notebook, self.folder / name)
+        blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+        notebook = {"nbformat": 4, "nbformat_minor": 4, "metadata": {"kernelspec": kernelspec}}
+        notebook["cells"] = [{**blank, "source": cell.strip()} for cell in cells]
+        (self.folder / name).write_text(json.dumps(notebook))
 
     def open(self, name, width=1280, height=800):
         page = self._browser.new_page(viewport={"width": width, "height": height})

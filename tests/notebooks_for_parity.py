@@ -77,7 +77,7 @@ for turn in range(3):
         "predicted = model.predict(x[:8], batch_size=8, verbose=0)",
     ],
     "made inside the cell": [
-        "#!\nmodel = sequential(layers.SimpleRNN(3))\nhistory = model.fit(x, y, verbose=0)",
+        "#!\nmodel = sequential(layers.SimpleRNN(3))\nhistory = model.fit(x, y, 16, verbose=0)",
         FIT_AGAIN,
         FIT,
     ],

@@ -424,7 +424,7 @@ def test_a_cell_without_fit_says_so_and_quiet_says_only_that(kernel):
 def test_batch_runners_get_no_widget(kernel):
     reply = kernel.run("%%rnnprofile\npass", allow_stdin=False)
     assert reply.of("comm_open") == []
-    assert "No GPU readings" in reply.report or "GPU 0" in reply.report
+    assert "No GPU readings" in reply.report
 
 
 def test_loading_imports_no_framework_and_unloading_is_clean(bare_kernel):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import truth_table
-from kernels import FLAVOURS, SETUP, Kernel, flavour_environ, in_flavour
+from kernels import FLAVOURS, IS_KERAS_2, SETUP, Kernel, flavour_environ, in_flavour
 
 TESTS = str(Path(__file__).parent)
 HELPERS = f"""
@@ -19,13 +19,12 @@ def kernels(*args):
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(x, marks=[pytest.mark.core] * ("tf" in x or "tensorflow" in x))
-        for x in FLAVOURS
+        pytest.param(x, marks=[pytest.mark.core] * (x == "keras3-tensorflow")) for x in FLAVOURS
     ],
 )
 def flavoured(request, tmp_path_factory):
     kernel = Kernel(tmp_path_factory.mktemp("flavour"), **flavour_environ(request.param))
-    kernel.flavour = request.param
+    kernel.flavour = "tf_keras" if IS_KERAS_2 else request.param
     kernel.run("%load_ext rnn_profiler_magic")
     yield kernel
     kernel.close()
@@ -55,6 +54,10 @@ def test_the_truth_table(kernel):
         name: [row["expect"][kernel.flavour]] * (1 + name.startswith("bi_"))
         for name, row in truth_table.rows_of(kernel.flavour).items()
     }
+    if "bi_lstm_use_cudnn_false" in expected and kernel.eval(
+        "layers.Bidirectional(layers.LSTM(1, use_cudnn=False)).forward_layer.use_cudnn"
+    ):
+        expected["bi_lstm_use_cudnn_false"] = ["cudnn", "cudnn"]  # older Keras drops the argument
     assert (
         kernel.eval("{name: [v.kernel for v in verdicts] for name, verdicts in found.items()}")
         == expected
@@ -236,8 +239,7 @@ def test_a_trace_shares_the_time_among_the_layers(kernel):
         )
         == 768
     )
-    if not kernel.eval("run._summary.main.fit.gpus"):
-        assert kernel.eval("{v.evidence for v in run.layers}") == {"predicted"}
+    assert kernel.eval("{v.evidence for v in run.layers}") == {"predicted"}
 
 
 def test_a_variant_replays_on_this_flavour(kernel):

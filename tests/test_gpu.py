@@ -48,7 +48,7 @@ def kernel(request, tmp_path_factory):
         }
     elif shutil.which("nvidia-smi") is None:
         pytest.skip("there is no NVIDIA GPU here")
-    kernel = Kernel(folder, **environ)
+    kernel = Kernel(folder, sees_gpus=True, **environ)
     request.addfinalizer(kernel.close)
     kernel.flavour, kernel.is_real = flavour, is_real
     kernel.recordings = (

@@ -1,10 +1,10 @@
 """The example notebooks, as Binder would run them."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
 
-import nbformat
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -24,10 +24,10 @@ EXPECTED = {
 def test_notebook_runs(shared_kernel, path):
     shared_kernel.reset()
     shown = []
-    for cell in nbformat.read(path, 4).cells:
-        if cell.cell_type == "code":
-            reply = shared_kernel.attempt(cell.source, allow_stdin=False)
-            should_raise = "raises-exception" in cell.metadata.get("tags", [])
+    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            reply = shared_kernel.attempt("".join(cell["source"]), allow_stdin=False)
+            should_raise = "raises-exception" in cell["metadata"].get("tags", [])
             assert reply.error == ("CellCrashed" if should_raise else None), reply.traceback
             shown += [
                 reply.stdout,

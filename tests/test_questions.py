@@ -21,8 +21,7 @@ def test_q1_which_layer_and_do_the_kernels_agree(kernel):
     assert "no cuDNN kernel for SimpleRNN" in findings(kernel)["no-cudnn-kernel"]
     assert "the nearest layer that has one is `GRU`" in reply.report
     assert rows(kernel)["xla"]["max_difference"] < 1e-4
-    if not kernel.eval("last_run()._summary.main.fit.gpus"):
-        assert rows(kernel)["generic"]["result"].startswith("skipped: it needs a GPU")
+    assert rows(kernel)["generic"]["result"].startswith("skipped: it needs a GPU")
 
 
 def test_q2_layers_pinned_to_the_cpu(kernel):

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture
 def kernel(new_kernel, fake_gpus):
-    kernel = new_kernel(**fake_gpus.environ)
+    kernel = new_kernel(**fake_gpus.environ, CUDA_VISIBLE_DEVICES="7")
     kernel.run(
         "%load_ext rnn_profiler_magic\nimport os, time\nfrom rnn_profiler_magic import last_run"
     )
@@ -73,5 +73,5 @@ def test_device_chooses_by_uuid_and_only_for_the_child(kernel):
         assert kernel.run(
             f"%%rnnprofile --device {device}\nos.environ['CUDA_VISIBLE_DEVICES']"
         ).value == repr(visible)
-        assert kernel.eval("os.environ.get('CUDA_VISIBLE_DEVICES')") != visible
+        assert kernel.eval("os.environ['CUDA_VISIBLE_DEVICES']") == "7"
     assert "there is no GPU 2" in kernel.attempt("%%rnnprofile --device gpu:2\npass").traceback

@@ -1,6 +1,7 @@
 """Builds the models of fixtures/cudnn_truth.json, which cudnn_oracle.py derives."""
 
 import contextlib
+import importlib.util
 import json
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def rows_of(flavour):
 def built(name, flavour):
     """Yields the model and its data, inside the row's device scope."""
     row, names = ROWS[name], {}
-    if flavour == "tf_keras":
+    if flavour == "tf_keras" and importlib.util.find_spec("tf_keras"):
         import tf_keras as keras
     else:
         import keras

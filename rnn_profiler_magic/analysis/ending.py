@@ -91,6 +91,8 @@ def _headline(summary: Summary, findings: list[Finding]) -> str:
         return f"{findings[0].title} ({trained})."
     part, spent = max(summary.seconds.items(), key=lambda item: item[1])
     largest = f"the largest share, {words.share(spent / (summary.total_s or 1))}, went to {part}"
+    if main.survey is None:
+        return f"The layers could not be checked ({trained}; {largest})."
     if not any(x.survey is None or x.survey.layers for x in summary.trainings):
         return f"The model has no recurrent layer ({trained}; {largest})."
     return f"No bottleneck was found ({trained}; {largest})."

@@ -92,6 +92,6 @@ class Adapter(TensorFlowFlavour):
             if layer.dtype_policy.name == "float32" and not hasattr(layer, "update_state"):
                 layer._set_dtype_policy("mixed_float16")
                 for name, value in list(vars(layer).items()):
-                    if isinstance(value, tf.Variable) and value.trainable:
+                    if isinstance(value, tf.Variable) and value.dtype.is_floating:
                         vars(layer)[name] = autocast(value)
         model.optimizer = self.keras.mixed_precision.LossScaleOptimizer(model.optimizer)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import keras
@@ -10,6 +11,11 @@ from keras.src import backend
 from . import feeds
 
 _BRIEF_TIMESTEPS = 2
+
+
+def rnn_module(backend_name: str) -> Any:
+    """Before Keras 3.16, a function of the same name hides it in its package."""
+    return importlib.import_module(f"keras.src.backend.{backend_name}.rnn")
 
 
 def standard_activations(tanh: Any, sigmoid: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:

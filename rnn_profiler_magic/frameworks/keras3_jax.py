@@ -9,11 +9,12 @@ from typing import Any
 
 import jax
 import keras
-from keras.src.backend.jax import rnn
 
 from . import feeds, keras3_flavour
 from .flavour import Flavour, Tracer, closure_members, cudnn_version, dotted, patched
 from .jax_trace import JaxTracer
+
+rnn = keras3_flavour.rnn_module("jax")
 
 
 class Adapter(Flavour):

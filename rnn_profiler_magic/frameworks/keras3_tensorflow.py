@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from keras.src.backend.tensorflow import rnn
 
 from . import keras3_flavour
 from .flavour import patched
 from .tensorflow_flavour import TensorFlowFlavour
+
+rnn = keras3_flavour.rnn_module("tensorflow")
 
 
 class Adapter(TensorFlowFlavour):

@@ -12,12 +12,12 @@ import keras
 import torch
 from keras.src import backend
 from keras.src.backend.common import global_state
-from keras.src.backend.torch import rnn
 
 from . import feeds, keras3_flavour
 from .flavour import Flavour, Tracer, Unsupported, cudnn_version, patched
 from .torch_trace import TorchTracer
 
+rnn = keras3_flavour.rnn_module("torch")
 _ENTRY_POINTS = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,15 @@ def directions(flavour: Flavour, layer: Any) -> list[Any]:
 
 def recurrent(flavour: Flavour, model: Any) -> list[tuple[str, Any]]:
     return [pair for pair in walk(flavour, model) if isinstance(pair[1], flavour.keras.layers.RNN)]
+
+
+def weight_shapes(layer: Any) -> list[tuple[int, ...]]:
+    """Keras 2 lists lookup tables among the weights, and they have no shape."""
+    return [tuple(weight.shape) for weight in layer.weights if hasattr(weight, "shape")]
+
+
+def parameter_count(model: Any) -> int:
+    return sum(map(math.prod, weight_shapes(model)))
 
 
 def keras_class(layer: Any) -> type:

@@ -7,7 +7,7 @@ import inspect
 import math
 from typing import Any
 
-from ..frameworks import feeds
+from ..frameworks import feeds, layers
 from ..frameworks.feeds import Feed
 from ..frameworks.flavour import Flavour, gpu_uuid
 from ..record.events import FitStarted
@@ -51,9 +51,7 @@ def describe(
         input_shape=_sample_shape(feed.specs()),
         target_shape=_sample_shape(feed.target_specs()),
         steps_per_execution=flavour.steps_per_execution(model),
-        parameters=sum(math.prod(weight.shape) for weight in model.weights)
-        if model.built
-        else None,
+        parameters=layers.parameter_count(model) if model.built else None,
         dtype_policy=str(model.dtype_policy.name),
         prefetches=feed.prefetches,
         gpus=gpus,

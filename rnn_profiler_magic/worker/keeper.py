@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import numbers
 import time
@@ -47,8 +48,8 @@ class Keeper:
         self._fit, self._earlier = fit, None
         self._history = {"epoch": [], "history": {}}
         self._histories.setdefault(model, {})[str(fit)] = self._history
-        if model.built:
-            self._schedule.expect(model.count_params())
+        with contextlib.suppress(Exception):  # not built yet, so the first snapshot will tell
+            self._schedule.expect(layers.parameter_count(model))
         if not self._plan.resume_from:
             return False
         if self._chosen is None:

@@ -46,13 +46,17 @@ def signature(flavour: Flavour, model: Any) -> list[str]:
     """What makes two models the same. Names don't: they depend on what else was built before."""
     lines = []
     for _, layer in layers.walk(flavour, model):
-        own = layer.weights if not flavour.sublayers(layer) else []
+        own = layers.weight_shapes(layer) if not flavour.sublayers(layer) else []
         if own:
             activation = getattr(getattr(layer, "activation", None), "__name__", "")
-            shapes = ", ".join(str(tuple(weight.shape)) for weight in own)
+            shapes = ", ".join(map(str, own))
             lines.append(f"{type(layer).__name__} {activation} {shapes}")
     optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    return [*lines, f"{model.count_params()} parameters", f"optimizer {type(optimizer).__name__}"]
+    return [
+        *lines,
+        f"{layers.parameter_count(model)} parameters",
+        f"optimizer {type(optimizer).__name__}",
+    ]
 
 
 class Schedule:

@@ -2,10 +2,10 @@
 
 import contextlib
 import json
+import shutil
 import time
 from pathlib import Path
 
-import nbformat
 import psutil
 from kernels import SETUP, Kernel
 from lab import command, running
@@ -106,8 +106,7 @@ def a_day(folder):
 
 def memory_in_jupyterlab(folder):
     with running(folder) as lab:
-        quick_start = nbformat.read(TESTS.parent / "notebooks" / "1-quick-start.ipynb", 4)
-        nbformat.write(quick_start, folder / "quick.ipynb")
+        shutil.copy(TESTS.parent / "notebooks" / "1-quick-start.ipynb", folder / "quick.ipynb")
         page = lab.open("quick.ipynb")
         (server,) = (x for x in psutil.Process().children() if "jupyterlab" in x.cmdline())
         began, readings = time.perf_counter(), []

@@ -9,7 +9,7 @@ from kernels import SETUP, Kernel
 @contextlib.contextmanager
 def ready_kernel(folder, setup=SETUP):
     with contextlib.closing(
-        Kernel(folder, KERAS_BACKEND=os.environ.get("KERAS_BACKEND", "tensorflow"))
+        Kernel(folder, sees_gpus=True, KERAS_BACKEND=os.environ.get("KERAS_BACKEND", "tensorflow"))
     ) as kernel:
         kernel.run("%load_ext rnn_profiler_magic")
         kernel.run(setup)
