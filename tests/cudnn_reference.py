@@ -38,4 +38,4 @@ def run(input, input_h, input_c, params, rnn_mode="lstm", **_):
 
 
 def in_place_of_the_op():
-    return mock.patch.object(tf.compat.v2.raw_ops, "CudnnRNNV3", run)
+    return mock.patch.multiple(tf.compat.v2.raw_ops, CudnnRNNV2=run, CudnnRNNV3=run)

@@ -7,15 +7,16 @@ import time
 from kernels import SETUP
 from measure import interleaved, ratios, ready_kernel, seconds, show
 
-# The same clock in each arm: the mean time of a step from the second epoch on.
+# The same clock in each arm. A fit is one epoch, because TensorFlow pauses at random between them.
 MODELS = (
     SETUP
     + """
-def timed(model, rows, epochs, callbacks=()):
-    ends = []
-    clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
-    model.fit(big_x[:rows, : model.input_shape[1]], big_y[:rows], 32, epochs, 0, [clock, *callbacks])
-    return (ends[-1] - ends[0]) / (epochs - 1) / (rows // 32)
+def timed(model, steps, callbacks=(), verbose=0):
+    starts = []
+    clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_, **__: starts.append(time.perf_counter()))
+    rows = np.arange(32 * steps) % len(big_x)
+    model.fit(big_x[rows, : model.input_shape[1]], big_y[rows], 32, 1, verbose, [clock, *callbacks])
+    return (starts[-1] - starts[20]) / (steps - 21)
 
 def lstm(timesteps, units):
     model = keras.Sequential([keras.Input((timesteps, 8)), layers.LSTM(units), layers.Dense(1)])
@@ -25,7 +26,7 @@ def lstm(timesteps, units):
 big_x, big_y = np.random.rand(32_000, 40, 8).astype("float32"), np.random.rand(32_000, 1).astype("float32")
 """
 )
-ORDINARY, QUICK = "timed(lstm(40, 64), 3200, 4", "timed(lstm(1, 2), 32_000, 4"
+ORDINARY, QUICK = "timed(lstm(40, 64), 300", "timed(lstm(1, 2), 2000"
 
 
 def step_s(kernel, magic, call):
@@ -47,8 +48,8 @@ def against_a_plain_fit(folder):
                 target,
             )
             if call == ORDINARY:
-                epochs = round(18 / 100 / min(found["plain"]))
-        cell = f"step_s = timed(lstm(40, 64), 3200, {epochs})"
+                steps = round(18 / min(found["plain"]))
+        cell = f"step_s = timed(lstm(40, 64), {steps})"
         found = interleaved(
             3,
             plain=lambda: seconds(kernel, cell),
@@ -76,10 +77,10 @@ def against_a_plain_fit(folder):
                 ratios(found["ours"], found["plain"]),
                 2,
             )
-        kernel.start(f"%%rnnprofile\nlstm(40, 64).fit(big_x[:3200], big_y[:3200], epochs={epochs})")
-        kernel.wait(until=lambda reply: "Epoch 2/" in reply.stdout)
+        kernel.start(f"%%rnnprofile\ntimed(lstm(40, 64), {steps}, verbose=1)")
+        kernel.wait(until=lambda reply: reply.stdout.count("loss") > 20)
         began, used = time.monotonic(), sum(kernel.process.cpu_times()[:2])
-        kernel.wait(until=lambda reply: f"Epoch {epochs}/" in reply.stdout)
+        kernel.wait(until=lambda reply: time.monotonic() > began + 10)
         share = (sum(kernel.process.cpu_times()[:2]) - used) / (time.monotonic() - began)
         kernel.wait()
         show("the kernel's CPU, with Keras's progress bar", [100 * share], 3, "% of a core")
@@ -122,15 +123,15 @@ def flatness(folder):
     with ready_kernel(folder, MODELS) as kernel:
         kernel.run("""
             %%rnnprofile
-            ends = []
-            clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(time.perf_counter()))
+            starts = []
+            clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: batch % 1000 or starts.append(time.perf_counter()))
             model = keras.Sequential([keras.Input((8,)), layers.Dense(1)])
             model.compile("sgd", "mse")
-            model.fit(big_x[:, 0], big_y, 32, 100, 0, [clock])
+            model.fit(np.ones((101_000, 8), "float32"), np.ones((101_000, 1), "float32"), 1, 1, 0, [clock])
         """)
-        epochs = kernel.eval("np.diff(ends).tolist()")
+        thousands = kernel.eval("np.diff(starts).tolist()")
         show(
-            "a step near 100,000 against one near 10,000", ratios(epochs[-10:], epochs[5:15]), 1.05
+            "a step near 100,000 against one near 10,000", ratios(thousands[-10:], thousands[5:15]), 1.05
         )
 
 
