@@ -11,6 +11,7 @@ import sys
 import textwrap
 from typing import Any, NoReturn
 
+from IPython import get_ipython
 from IPython.core.error import UsageError
 from IPython.core.magic import (
     Magics,
@@ -24,7 +25,7 @@ from IPython.core.magic import (
 from . import frameworks, options, preflight, run
 from .frameworks import gpu_memory
 from .guard import folders, launch
-from .notebook import Notebook
+from .notebook import Notebook, prepare_page
 from .profiler import Profiler
 from .worker.protocol import Cell
 
@@ -159,10 +160,11 @@ def _notebook_name(shell: Any) -> str | None:
 
 
 def _warm_up(*_: Any) -> None:
-    """Once the notebook has imported Keras, have the template do the same in the background."""
+    """Once the notebook has imported Keras, get the template and the page ready."""
     if set(frameworks.KERAS_PACKAGES).intersection(frameworks.loaded()):
         with contextlib.suppress(Exception):  # the next profiled cell will try again, and report
             launch.warm_up_like_last_time()
+            prepare_page(get_ipython())
 
 
 def load(shell: Any) -> None:

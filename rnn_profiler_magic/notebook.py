@@ -16,6 +16,20 @@ from .views import postmortem, report, text
 from .worker.protocol import CommSent, Look, Outcome, Shown, Written
 
 
+def is_watched(shell: Any) -> bool:
+    """nbclient and papermill allow no input. Nobody is watching, and they would save a widget."""
+    kernel = getattr(shell, "kernel", None)
+    return kernel is not None and bool(getattr(kernel, "_allow_stdin", True))
+
+
+def prepare_page(shell: Any) -> None:
+    """Have the page load plotly.js now, so that the first panel need not wait for it."""
+    if is_watched(shell):
+        from .views import live
+
+        live.send_plotly()
+
+
 class Notebook:
     def __init__(self, shell: Any, is_quiet: bool) -> None:
         self._shell, self._is_quiet = shell, is_quiet
@@ -37,12 +51,7 @@ class Notebook:
         self._output_chars, self._last_stream = 0, "stdout"
 
     def show_live(self, record: Record) -> None:
-        # nbclient and papermill allow no input. Nobody is watching, and they would save the widget.
-        if (
-            self._is_quiet
-            or not self._is_kernel
-            or not getattr(self._shell.kernel, "_allow_stdin", True)
-        ):
+        if self._is_quiet or not is_watched(self._shell):
             return
         try:
             from .views.live import Panel

@@ -39,7 +39,7 @@ class _Plotly(anywidget.AnyWidget):
 
 
 @functools.cache
-def _plotly() -> _Plotly:
+def send_plotly() -> _Plotly:
     spec = importlib.util.find_spec("plotly")  # importing it would take seconds
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("plotly is not installed")
@@ -48,9 +48,9 @@ def _plotly() -> _Plotly:
 
 
 def release() -> None:
-    if _plotly.cache_info().currsize:
-        _close(_plotly())
-        _plotly.cache_clear()
+    if send_plotly.cache_info().currsize:
+        _close(send_plotly())
+        send_plotly.cache_clear()
 
 
 def _close(widget: Any) -> None:
@@ -74,7 +74,7 @@ _Widget = type(
 
 class Panel:
     def __init__(self) -> None:
-        _plotly()
+        send_plotly()
         self.widget: Any = _Widget()
         self._series, self._status = Series(), Status()
         self._chunk_number = 0

@@ -131,7 +131,9 @@ def flatness(folder):
         """)
         thousands = kernel.eval("np.diff(starts).tolist()")
         show(
-            "a step near 100,000 against one near 10,000", ratios(thousands[-10:], thousands[5:15]), 1.05
+            "a step near 100,000 against one near 10,000",
+            ratios(thousands[-10:], thousands[5:15]),
+            1.05,
         )
 
 
