@@ -59,6 +59,7 @@ class Notebook:
             self._panel = Panel()
             record.listen(self._panel.add)
             self._handle = display(self._panel.widget, display_id=True)
+            self._shell.display_pub.clear_output = self._clear_output
         except Exception as error:
             record.note(f"There was no live panel: {type(error).__name__}: {error}")
 
@@ -69,7 +70,6 @@ class Notebook:
             case Shown("clear_output", options):
                 self._flush()
                 self._shell.display_pub.clear_output(**options)
-                self._is_cleared = True
             case Shown(_, options):
                 self._flush()
                 if not options.get("update"):
@@ -101,6 +101,7 @@ class Notebook:
 
     def close(self) -> None:
         if self._panel is not None:
+            vars(self._shell.display_pub).pop("clear_output", None)
             self._panel.close()
 
     def finish(self, run: Run, outcome: Outcome | None, goes_on_after_crash: bool) -> Any:
@@ -156,6 +157,12 @@ class Notebook:
     def _flush(self) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
+
+    def _clear_output(self, wait: bool = False) -> None:
+        """Stands in for the publisher's own, which a cell under --in-process calls directly."""
+        publisher = self._shell.display_pub
+        type(publisher).clear_output(publisher, wait)
+        self._is_cleared = True
 
     def _restore_panel(self) -> None:
         """The cell's own clear_output() has removed it."""

@@ -302,6 +302,16 @@ def test_output_arrives_in_order_as_from_a_plain_cell(kernel):
     assert outputs(kernel.run(f"%%rnnprofile\n{cell}")) == plain
 
 
+@pytest.mark.parametrize("flag", ["", "--in-process"])
+def test_the_report_is_shown_anew_after_the_cell_has_cleared_its_output(kernel, flag):
+    reply = kernel.run(
+        f"%%rnnprofile {flag}\nfrom IPython.display import clear_output\nclear_output()"
+    )
+    kinds = [x["msg_type"] for x in reply.messages if x["msg_type"] in SHOWN]
+    assert kinds[-2:] == ["clear_output", "display_data"]
+    assert "did not call fit" in reply.report
+
+
 def test_the_last_expression(kernel):
     assert kernel.run("%%rnnprofile\n[6 * 7]").value == "[42]"
     assert kernel.run("%%rnnprofile\n6 * 7;").value is None
