@@ -394,3 +394,15 @@ def test_old_and_surplus_run_folders_are_pruned(tmp_path, monkeypatch):
     os.utime(ancient, (0, 0))
     shelf.prune()
     assert sorted(tmp_path.glob("runs/*/*")) == [running, valuable, *plain[2:]]
+
+
+def test_a_dataset_over_two_gigabytes_is_streamed_and_not_silently_empty(kernel):
+    kernel.run("""
+        import tensorflow as tf
+        data = tf.data.Dataset.from_tensor_slices((tf.ones((2200, 10**6), "uint8"), tf.range(2200)))
+    """)
+    reply = kernel.run(
+        "%%rnnprofile\nseen = [(int(row[-1]), int(n)) for row, n in data.take(3)], len(data)"
+    )
+    assert kernel.eval("seen") == ([(1, 0), (1, 1), (1, 2)], 2200)
+    assert "`data` was streamed from the kernel" in reply.report

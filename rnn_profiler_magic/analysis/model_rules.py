@@ -163,7 +163,7 @@ def small_batch(summary: Summary, training: Training) -> Finding | None:
         )
         edit = "make more, shorter samples, as `keras.utils.timeseries_dataset_from_array` does"
         return Finding("small-batch", title, evidence, edit, True, rank=10)
-    evidence = f"The batch size is {size}. A GPU takes about as long for 64 sequences as for one."
+    evidence = f"The batch size is {size}. Small batches leave most of a GPU unused."
     if training.is_stateful:
         evidence += " The model is stateful, so each row of a batch must continue its own series."
         edit = "split the series into 64 parts, and give each part its own row of the batch"

@@ -30,6 +30,8 @@ def cells_with_faults(folder):
                         kernel.interrupt()
                         time.sleep(0.1)
                 kernel.wait()
+                # IPython keeps a copy of every cell's output, with or without the magic.
+                kernel.run("getattr(get_ipython().history_manager, 'outputs', {}).clear()")
             kernel.run("import gc; gc.collect()")
             process = kernel.process
             return (
