@@ -21,7 +21,7 @@ from .guard.supervisor import Limits, Supervisor
 from .record import events as e
 from .record.record import Record
 from .telemetry.sampler import Sampler
-from .transfer.handover import Shipment
+from .transfer.shipment import Shipment
 from .worker import interrupts
 from .worker.beacon import Beacon
 from .worker.protocol import CapturedFit, Replayed, ReplayJob

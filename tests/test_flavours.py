@@ -199,6 +199,17 @@ def test_validation_masks_are_named_before_training(kernel):
     assert "[mask-rejected]" in reply.report
 
 
+def test_a_bad_mask_in_one_fit_of_a_loop_is_reported(kernel):
+    only(kernel, "keras3-tensorflow")
+    kernel.run(MASKED)
+    reply = kernel.run("""
+        %%rnnprofile
+        for start in (100, 200, 4096, 300):
+            model.fit(tokens[start : start + 8], targets[:8], verbose=0)
+    """)
+    assert "rejects 1 of 8 sequences" in reply.report
+
+
 def test_the_preflight_magic_and_assertion(kernel):
     kernel.run("models = {'a b': sequential(layers.LSTM(2, unroll=True))}")
     reply = kernel.run("%rnncheck models['a b'] x[:, :6]")

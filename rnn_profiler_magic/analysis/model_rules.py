@@ -18,10 +18,6 @@ _ENOUGH_STEPS, _ENOUGH_SECONDS = 10, 0.5
 _WINDOW, _STEPS_PER_EXECUTION = 100, 32
 
 
-def _layers(training: Training) -> tuple[LayerFacts, ...]:
-    return training.survey.layers if training.survey else ()
-
-
 def _names(found: list[Verdict]) -> str:
     names = [f"`{verdict.path}`" for verdict in found]
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
@@ -106,7 +102,7 @@ def no_cudnn_kernel(summary: Summary, training: Training) -> Finding | None:
 
 
 def legacy_cudnn(summary: Summary, training: Training) -> Finding | None:
-    hit = [layer for layer in _layers(training) if layer.family == "legacy"]
+    hit = [layer for layer in training.layers if layer.family == "legacy"]
     if not hit:
         return None
     return Finding(
@@ -152,7 +148,7 @@ def can_cut_into_windows(training: Training) -> bool:
 
 def small_batch(summary: Summary, training: Training) -> Finding | None:
     size, fit = training.batch_size, training.fit
-    if size is None or size >= SMALL_BATCH or not _layers(training):
+    if size is None or size >= SMALL_BATCH or not training.layers:
         return None
     title = f"Each step trains on {words.count(size, 'sequence')}"
     if fit.samples is not None and fit.samples < (fit.batch_size or 0):
@@ -175,7 +171,7 @@ def small_batch(summary: Summary, training: Training) -> Finding | None:
 
 
 def tiny_model(summary: Summary, training: Training) -> Finding | None:
-    layers, size, fit = _layers(training), training.batch_size, training.fit
+    layers, size, fit = training.layers, training.batch_size, training.fit
     if (
         not layers
         or not size
@@ -276,7 +272,7 @@ def retracing(summary: Summary, training: Training) -> Finding | None:
 
 
 def device_hopping(summary: Summary, training: Training) -> Finding | None:
-    places = [(layer.path, layer.device or layer.weights_device) for layer in _layers(training)]
+    places = [(layer.path, layer.device or layer.weights_device) for layer in training.layers]
     pinned = [(path, device) for path, device in places if device and device != "GPU:0"]
     outer = training.survey.outer_device if training.survey else None
     if not pinned or all(device == outer for _, device in pinned):
@@ -295,7 +291,7 @@ def device_hopping(summary: Summary, training: Training) -> Finding | None:
 
 
 def tensor_core_sizes(summary: Summary, training: Training) -> Finding | None:
-    for layer in _layers(training):
+    for layer in training.layers:
         multiple = 8 if (layer.dtype or "").endswith("float16") else 4
         sizes = {"units": layer.units or 0, "batch_size": training.batch_size or 0}
         odd = {name: size for name, size in sizes.items() if size % multiple}

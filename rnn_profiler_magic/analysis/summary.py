@@ -7,7 +7,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from ..record import events as e
-from ..record.layers import Survey
+from ..record.layers import LayerFacts, Survey
 from ..record.record import Record
 from . import verdicts
 from .verdicts import Verdict
@@ -35,6 +35,10 @@ class Training:
     metrics: dict[str, float] = field(default_factory=dict)
 
     @property
+    def layers(self) -> tuple[LayerFacts, ...]:
+        return self.survey.layers if self.survey else ()
+
+    @property
     def verdicts(self) -> list[Verdict]:
         return verdicts.of_survey(self.survey, self.traced) if self.survey else []
 
@@ -54,8 +58,7 @@ class Training:
     @property
     def timesteps(self) -> int | None:
         """Of the longest sequences that reach a recurrent layer, where that length is fixed."""
-        layers = self.survey.layers if self.survey else ()
-        return max((layer.timesteps for layer in layers if layer.timesteps), default=None)
+        return max((layer.timesteps for layer in self.layers if layer.timesteps), default=None)
 
     @property
     def batch_size(self) -> int | None:
@@ -74,7 +77,7 @@ class Training:
 
     @property
     def is_stateful(self) -> bool:
-        return any(layer.stateful for layer in self.survey.layers) if self.survey else False
+        return any(layer.stateful for layer in self.layers)
 
 
 @dataclass

@@ -13,7 +13,8 @@ from ..record.events import Ended, PhaseBegan
 from ..record.record import Record
 from ..telemetry.sampler import Sampler
 from ..transfer import calls
-from ..transfer.handover import KernelEnd, Shipment
+from ..transfer.kernel_end import KernelEnd
+from ..transfer.shipment import Shipment
 from ..worker import interrupts
 from ..worker.beacon import Beacon
 from ..worker.protocol import Answer, CapturedFit, Cell, CellJob, Look, Outcome, Plan, Question

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 from .. import frameworks
 from ..record.events import Note, PhaseBegan
 from ..transfer import calls
-from ..transfer.handover import ChildEnd
+from ..transfer.child_end import ChildEnd
 from . import beacon, interrupts, replay, shell
 from .channel import Channel
 from .execution import execute, script_ending

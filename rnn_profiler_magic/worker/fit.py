@@ -12,8 +12,7 @@ from time import perf_counter
 from typing import Any
 
 from ..frameworks.flavour import Flavour
-from ..record.events import FitEnded, Note, Surveyed
-from ..record.layers import Survey
+from ..record.events import FitEnded, Note
 from . import beacon, fit_facts, replay, survey
 from .beacon import Beacon
 from .interrupts import Interrupts
@@ -21,17 +20,9 @@ from .keeper import Keeper
 from .protocol import Plan
 from .step_timer import StepTimer
 from .step_trace import StepTrace
+from .surveys import Surveys
 
 Proceed = Callable[[], Any]
-
-
-@dataclass
-class _Known:
-    """What earlier fits in this cell have found out about one model."""
-
-    key: Any
-    survey: Survey
-    trace: StepTrace
 
 
 @dataclass
@@ -46,11 +37,12 @@ class Cell:
     flavours: dict[str, Flavour] = field(default_factory=dict)
     fits: int = 0
     steps: int = 0
-    known: weakref.WeakKeyDictionary[Any, _Known] = field(default_factory=weakref.WeakKeyDictionary)
     _said: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.keeper = Keeper(self.plan, self.emit, self.now)
+        self.surveys = Surveys(self.emit, self.now, self.note)
+        self.traces: weakref.WeakKeyDictionary[Any, StepTrace] = weakref.WeakKeyDictionary()
 
     def note(self, text: str) -> None:
         if text not in self._said:
@@ -196,23 +188,9 @@ class Fit:
         training = survey.look_at(flavour, data[0])
         self._feed = training[0]
         self._facts = fit_facts.describe(flavour, model, self._facts, self._feed, self._call)
-        known = cell.known.get(model)
-        key: Any = (self._feed.specs(), getattr(model, "jit_compile", None))
-        if known and any(layer.masked for layer in known.survey.layers):
-            known = known if known.key == (key, [id(each.x) for each in data]) else None
-        if known is None or known.key[0] != key:
-            others = [survey.look_at(flavour, each) for each in data[1:]]
-            found = survey.survey(flavour, model, [training, *others])
-            cell.emit(Surveyed(cell.now(), self._number, str(model.name), found))
-            earlier = cell.known.get(model)
-            on_gpu = bool(self._facts.gpus)
-            trace = (
-                earlier.trace
-                if earlier
-                else StepTrace(flavour, cell.plan.trace_steps, found, on_gpu)
-            )
-            known = cell.known[model] = _Known((key, [id(each.x) for each in data]), found, trace)
-        self._trace = known.trace
+        found = cell.surveys.of(flavour, model, self._number, data, training)
+        new = StepTrace(flavour, cell.plan.trace_steps, found, on_gpu=bool(self._facts.gpus))
+        self._trace = cell.traces.setdefault(model, new)
 
     def _end_steps(self) -> None:
         with self._own_work("Some steps were not timed"):

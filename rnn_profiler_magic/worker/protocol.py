@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..transfer.handover import Shipment
+from ..transfer.shipment import Shipment
 
 
 @dataclass(frozen=True)

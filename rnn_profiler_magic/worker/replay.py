@@ -17,7 +17,8 @@ import numpy as np
 from .. import frameworks
 from ..frameworks import feeds, layers, probe
 from ..frameworks.flavour import Flavour, Unsupported
-from ..transfer.handover import ChildEnd, KernelEnd
+from ..transfer.child_end import ChildEnd
+from ..transfer.kernel_end import KernelEnd
 from .link import Link
 from .protocol import CapturedFit, Replayed, ReplayJob
 from .survey import Data

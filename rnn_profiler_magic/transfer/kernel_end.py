@@ -1,47 +1,28 @@
-"""The two ends of a cell's round trip: the kernel sends and later applies, the child replies."""
+"""The kernel's end of a round trip: it sends what the cell reaches, and applies the reply."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
-import linecache
-import os
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
-from .. import frameworks
 from ..errors import CellNotStarted
 from ..ownership import is_users
 from . import reach, settings
-from .changes import Baseline
-from .missing import Missing
 from .packing import Cookbook, Packer, kind_of
 from .parcel import Parcel, Table
 from .paths import Paths
 from .settings import Surroundings
+from .shipment import SHELLS_OWN, Shipment, set_order_notes, sources_of
 from .unpacking import Unpacker
 
-# Each shell has its own of these.
-_SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builtin__", "_dh"})
-_NEVER_RETURNED = _SHELLS_OWN | {"__warningregistry__", "__doc__"}
 _UNPICKLERS = {"load", "loads", "read_pickle"}
 _WAYS_OUT = (
     "Nothing has run. Create it inside the cell, keep it out of the objects that the cell uses, "
     "or add --in-process, which gives everything except the guard against crashes."
 )
-
-
-@dataclass
-class Shipment:
-    surroundings: Surroundings
-    parcel: Parcel
-    before: Surroundings | None = None  # in a reply: what the child started the cell with
-
-    def raw_parts(self) -> Iterator[memoryview]:
-        return self.parcel.raw_parts()
 
 
 class KernelEnd:
@@ -69,7 +50,7 @@ class KernelEnd:
         modules = self._follow_reach(packer)
         contents = (tuple(states.items()), tuple(modules), extra)
         self._parcel = parcel = packer.finish(contents)
-        parcel.sources = _sources(packer.new, filename)
+        parcel.sources = sources_of(packer.new, filename)
         packer.release()
         self.refuse_if_needed(packer.failures)
         if packer.notes:
@@ -79,7 +60,7 @@ class KernelEnd:
                 for number, note in packer.notes.items()
                 if number in paths
             ]
-        self.notes += _set_order_notes(self._sent)
+        self.notes += set_order_notes(self._sent)
         return Shipment(Surroundings.read(), parcel)
 
     def refuse_if_needed(self, failures: dict[int, str]) -> None:
@@ -139,7 +120,7 @@ class KernelEnd:
                 wanted |= {cls.__name__ for cls in classes if _is_named_in(namespace, cls)}
             if found.everything:
                 wanted |= {name for name in namespace if name not in self._hidden}
-            for name in sorted(wanted & namespace.keys() - self._sent.keys() - _SHELLS_OWN):
+            for name in sorted(wanted & namespace.keys() - self._sent.keys() - SHELLS_OWN):
                 self._sent[name] = namespace[name]
                 self._roots[name] = packer.add_variable(name, namespace[name])
             for name in _reached_modules(found) - modules.keys():
@@ -180,84 +161,6 @@ class KernelEnd:
             self.notes.append(f"{where} did not come back: {reason}.")
 
 
-class ChildEnd:
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        self.table = Table(namespace)
-        self.notes: list[str] = []
-
-    def receive(
-        self, parcel: Parcel, kernel_function: Callable[[int], Any]
-    ) -> tuple[dict[int, str], Any]:
-        """Fill the namespace. Returns why objects could not be rebuilt, and the extra value."""
-        unpacker = Unpacker(self.table, parcel, kernel_function)
-        states, _, extra = unpacker.load()
-        self._edges = {number: node.refs for number, node in parcel.nodes.items()}
-        self.notes += settings.write(dict(states))
-        self._surroundings = Surroundings.read()
-        self._before = dict(self.table.namespace)
-        self._baseline = Baseline(self.table, {n for n, node in parcel.nodes.items() if node.state})
-        self._settings = {
-            setting.name: self._baseline.fingerprint(setting.read())
-            for setting in settings.current()
-        }
-        return unpacker.failures, extra
-
-    def reply(self, outcome: Any, cell: ast.Module) -> Shipment:
-        namespace = self.table.namespace
-        changes = self._baseline.changes()
-        states = {setting.name: setting.read() for setting in settings.current()}
-        states = {
-            name: state
-            for name, state in states.items()
-            if self._baseline.fingerprint(state) != self._settings.get(name)
-        }
-        replaced = {id(self.table.objects[number]) for number in changes.replaced}
-        bound = {
-            name: value
-            for name, value in namespace.items()
-            if name not in _NEVER_RETURNED
-            and (self._before.get(name, Missing) is not value or id(value) in replaced)
-        }
-        deleted = tuple(self._before.keys() - namespace.keys())
-        # `import a.b` binds only `a`, so the kernel has to be told of `a.b`.
-        imported = sorted(reach.of_cell(cell).imports & sys.modules.keys())
-        modules = tuple(sys.modules[name] for name in imported)
-
-        packer = Packer(self.table, Cookbook(namespace, in_kernel=False))
-        for number in changes.objects:
-            packer.add_changed(number)
-        packer.parcel.memories.update((n, self.table.memories[n]) for n in changes.memories)
-        roots = {name: packer.add_variable(name, value) for name, value in bound.items()}
-        notes = [
-            *self._not_returned(packer, roots, {**changes.unreadable, **packer.failures}),
-            *_replaced_notes(bound, self._before),
-            *_set_order_notes(bound),
-            *frameworks.parting_notes(),
-        ]
-        contents = (tuple(bound), deleted, tuple(states.items()), modules)
-        parcel = packer.finish((*contents, tuple(notes), outcome))
-        parcel.sources = _sources(packer.new)
-        return Shipment(Surroundings.read(), parcel, self._surroundings)
-
-    def _not_returned(self, packer: Packer, new_roots: Any, failures: dict[int, str]) -> list[str]:
-        if not failures and not packer.notes:
-            return []
-
-        def edges(number: int) -> Iterable[int]:
-            node = packer.parcel.nodes.get(number)
-            return node.refs if node else self._edges.get(number, ())
-
-        namespace, numbers = self.table.namespace, self.table.numbers
-        roots = {name: [numbers[id(v)]] for name, v in namespace.items() if id(v) in numbers}
-        objects = [*self.table.objects, *packer.new]
-        paths = Paths({**roots, **new_roots}, edges, objects)
-        notes = packer.notes | {
-            number: f"({kind_of(objects[number])}) could not come back: {reason}."
-            for number, reason in failures.items()
-        }
-        return [f"`{paths.to(n, namespace)}` {note}" for n, note in notes.items() if n in paths]
-
-
 def _is_named_in(namespace: dict[str, Any], obj: Any) -> bool:
     is_code = issubclass(type(obj), type | types.FunctionType)
     return is_code and obj.__module__ == "__main__" and namespace.get(obj.__name__) is obj
@@ -282,30 +185,3 @@ def _reached_modules(found: reach.Reach) -> set[str]:
         packages = {name for name in inner if sys.modules.get(name) is not None} - reached
         reached |= packages
     return reached
-
-
-def _sources(objects: list[Any], *more: str) -> dict[str, list[str]]:
-    """Source of code that has no file: other cells."""
-    files = {obj.co_filename for obj in objects if type(obj) is types.CodeType}.union(more)
-    return {file: linecache.getlines(file) for file in files if not os.path.isfile(file)}
-
-
-def _replaced_notes(bound: dict[str, Any], before: dict[str, Any]) -> list[str]:
-    return [
-        f"`{name}` ({kind_of(value)}) cannot be changed in place, so it came back as a new "
-        "object. References to it that the cell did not use still hold the old one."
-        for name, value in bound.items()
-        if before.get(name, Missing) is value
-    ]
-
-
-def _set_order_notes(variables: dict[str, Any]) -> list[str]:
-    with contextlib.suppress(ValueError):
-        int(os.environ.get("PYTHONHASHSEED", ""))
-        return []
-    return [
-        f"`{name}` is a set of text, which each Python process iterates in an order of its own. "
-        f"If that order matters, as in a vocabulary, use `sorted({name})`."
-        for name, value in variables.items()
-        if type(value) in (set, frozenset) and len(value) > 1 and type(next(iter(value))) is str
-    ]
