@@ -11,6 +11,8 @@ def _describe():
     from keras import backend
 
     def digest(array):
+        if hasattr(array, "get_tensors"):  # Keras 2 lists a vocabulary among the variables
+            return [digest(tensor) for tensor in array.get_tensors()]
         array = array.detach() if hasattr(array, "detach") else array
         array = np.asarray(array.numpy() if hasattr(array, "numpy") else array)
         data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()

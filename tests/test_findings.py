@@ -130,7 +130,8 @@ def test_a_rule_fires_stays_quiet_and_never_guesses(name):
 def test_every_rule_is_tested_and_documented():
     names = {rule.__name__.replace("_", "-") for rule in findings.RULES}
     page = (Path(__file__).parents[1] / "docs" / "findings.md").read_text(encoding="utf-8")
-    assert names == set(CASES) == set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE))
+    tables = page.split("## Where the time goes")[0]
+    assert names == set(CASES) == set(re.findall(r"^\| `([a-z-]+)` \|", tables, re.MULTILINE))
 
 
 @pytest.mark.parametrize("gpus", [0, 1])

@@ -272,6 +272,24 @@ def test_nothing_outlives_the_kernel_and_its_record_opens(bare_kernel, ending):
     assert load_run(journal).samples
 
 
+@linux_only
+def test_a_child_whose_end_was_never_read_is_not_taken_for_the_next(bare_kernel):
+    """As when a second interrupt cuts the clean-up short."""
+    kernel = bare_kernel
+    kernel.run("""
+        from rnn_profiler_magic.guard import child, launch
+        abandoned = child.Child(launch.for_cell({}, is_script=False))
+        while abandoned.process.pid is None:
+            abandoned.process.poll()
+        abandoned.process.kill()
+    """)
+    reply = kernel.run("%%rnnprofile\nimport os; pid = os.getpid(); 6 * 7")
+    assert reply.value == "42"
+    assert not psutil.pid_exists(kernel.eval("pid"))
+    assert "SIGABRT" in kernel.attempt("%%rnnprofile\nos.abort()").report
+    assert kernel.leftovers() == []
+
+
 def test_without_a_template_a_fresh_interpreter_does_the_same(bare_kernel):
     kernel = bare_kernel
     kernel.run(

@@ -95,6 +95,7 @@ def _start(
 class _Template:
     def __init__(self, preparation: Preparation) -> None:
         self.preparation = preparation
+        self.has_child = False  # until that child's return code has been read
         self.control, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), str(os.getpid()), json.dumps(preparation.modules)]
@@ -121,6 +122,7 @@ class _Forked:
         self._template = template
         self._returncode: int | None = None
         self.pid: int | None = None
+        template.has_child = True
         socket.send_fds(template.control, [b"f"], pipes)
 
     def poll(self) -> int | None:
@@ -138,6 +140,7 @@ class _Forked:
                 self.pid = number
             else:
                 self._returncode = number
+                self._template.has_child = False
         return self._returncode
 
     def members(self) -> list[psutil.Process]:
@@ -212,6 +215,9 @@ def template_pid() -> int | None:
 
 def launch(preparation: Preparation, pipes: list[int]) -> Process:
     """Start a child with these three descriptors as its standard streams."""
+    # An interrupt can cut a clean-up short. The unread return code would pass for a pid.
+    if _template and _template.has_child:
+        shut_down()
     template = warm_up(preparation)
     return _Forked(template, pipes) if template else _Fresh(preparation, pipes)
 
