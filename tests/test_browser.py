@@ -68,8 +68,10 @@ def test_live_plots_themes_stop_a_crash_and_reopening(lab):
     )
     page.set_viewport_size({"width": 1280, "height": 800})
 
-    page.dblclick(".rnnprofile-stop")
+    # Both clicks in one task, as a busy page delivers a double click.
+    page.locator(".rnnprofile-stop:visible").evaluate("stop => { stop.click(); stop.click(); }")
     cell(page, 2).get_by_text("Its work so far is kept").wait_for()
+    assert sum("/interrupt" in url for url in lab.requests) == 1
     assert page.locator(".rnnprofile-live").count() == 0
     cell(page, 3).locator(".cm-content").click()
     command(page, "notebook:run-all-below")

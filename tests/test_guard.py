@@ -179,6 +179,24 @@ def test_an_interrupt_stops_at_the_next_batch_and_keeps_the_work(kernel, flag):
     assert kernel.eval("last_run().status, 'after' in dir()") == ("interrupted", False)
 
 
+def test_a_double_click_on_stop_keeps_the_work(kernel):
+    kernel.run("model = sequential(layers.Flatten())")
+    kernel.start("""
+        %%rnnprofile
+        def slow():
+            print("in a step")
+            while not os.path.exists("clicked"): time.sleep(0.01)
+        model.fit(x, y, batch_size=4, callbacks=[at_step(2, slow)], verbose=0)
+    """)
+    kernel.wait(until=lambda reply: "in a step" in reply.stdout)
+    for _ in range(2):
+        kernel.interrupt()
+        time.sleep(0.1)
+    (kernel.folder / "clicked").touch()
+    assert "Its work so far is kept" in kernel.wait().report
+    assert kernel.eval("int(model.optimizer.iterations.numpy())") > 0
+
+
 def test_an_interrupt_in_a_slow_callback_keeps_the_work(kernel):
     kernel.run("model = sequential(layers.Flatten())")
     kernel.start(

@@ -17,6 +17,7 @@ from ..worker.protocol import Failed, Interrupted
 from .child import Child
 
 GRACE_SECONDS = 5.0
+_DOUBLE_CLICK_SECONDS = 1.0
 _TICK_SECONDS = 0.05
 _MEMORY_CHECK_SECONDS = 0.1
 _IN_FIT = ("tracing", "training", "validating", "writing a snapshot")
@@ -39,6 +40,7 @@ class Supervisor:
         self._slowest_step_s = 0.0
         self._is_stalled = False
         self._interrupts = self._interrupts_handled = 0
+        self._next_interrupt_at = 0.0
         self._kill_at: float | None = None
         self._killed = False
         self._seen_cause: str | None = None
@@ -113,8 +115,10 @@ class Supervisor:
         limits = self._limits
         if self._killed:
             return
-        if self._interrupts > self._interrupts_handled:
+        if self._interrupts > self._interrupts_handled and now >= self._next_interrupt_at:
             self._interrupts_handled += 1
+            # A second one kills, so the child first gets a moment to answer this one.
+            self._next_interrupt_at = now + _DOUBLE_CLICK_SECONDS
             self._stop("interrupted", now)
         elif limits.timeout_s and now - self._started > limits.timeout_s:
             # The cell is over once its state is on the way back, unless that hangs too.

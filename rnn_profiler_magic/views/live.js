@@ -133,10 +133,8 @@ function addStopButton(parent) {
   button.textContent = "Stop";
   button.title = "Stop at the next batch and keep the weights";
   button.dataset.commandlinkerCommand = "notebook:interrupt-kernel";
-  button.addEventListener("click", () =>
-    // A second interrupt would kill the child, so a double click must not send one.
-    setTimeout(() => Object.assign(button, { disabled: true, textContent: "Stopping…" })),
-  );
+  // A second interrupt would kill the child. This click still bubbles up to JupyterLab.
+  button.onclick = () => Object.assign(button, { disabled: true, textContent: "Stopping…" });
   return button;
 }
 
