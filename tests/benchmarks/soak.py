@@ -10,6 +10,12 @@ FAULTS = (
     *("__import__('ctypes').string_at(0)", "os.system('sleep 600 &')", "print('x' * 100_000)"),
     "print('hanging'); sum(range(10**14))",
 )
+# glibc keeps freed blocks, such as a copy of the array, which would pass for growth.
+GIVE_BACK_FREED_MEMORY = """
+import ctypes, gc
+gc.collect()
+getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+"""
 
 
 def cells_with_faults(folder):
@@ -32,7 +38,8 @@ def cells_with_faults(folder):
                 kernel.wait()
                 # IPython keeps a copy of every cell's output, with or without the magic.
                 kernel.run("getattr(get_ipython().history_manager, 'outputs', {}).clear()")
-            kernel.run("import gc; gc.collect()")
+            kernel.run(GIVE_BACK_FREED_MEMORY)
+            time.sleep(11)  # ipykernel closes the sockets of ended threads every 10 s
             process = kernel.process
             return (
                 len(process.children(recursive=True)),
