@@ -28,6 +28,7 @@ from .transfer import reach
 from .views import files
 from .worker.beacon import Beacon
 from .worker.protocol import Cell, Outcome, Plan, Written
+from .worker.snapshots import cut_short_mark
 
 _CROWDED_SHARE = 0.7
 
@@ -62,6 +63,7 @@ class Profiler:
                 raise
             finally:
                 sampler.stop()
+            self._note_borrowed_snapshot()
             record.append(dataclasses.replace(result.ended, time_s=record.now()))
             self._remove_spent_snapshots(result.ended)
             self._compare(result)
@@ -111,14 +113,29 @@ class Profiler:
             for text in comparing.warn_before_training(self.record, self._options.compare or []):
                 self._audience.output(Written("stderr", f"rnnprofile: {text}\n"))
 
-    def _plan(self, cell: Cell) -> Plan:
-        options, folder = self._options, self._folder
-        snapshots = tuple(map(str, self._shelf.snapshots())) if options.resume else ()
-        if options.resume and not snapshots:
+    def _snapshots_to_resume(self) -> tuple[str, ...]:
+        found, whose = self._shelf.snapshots(), "this notebook"
+        # An edited cell is usually the same work, but a script with other arguments is not.
+        if self._audience.look is None:
+            found = [path for path in found if self._shelf.is_own(path)]
+            whose = "this script with these arguments"
+        if not found:
             raise ResumeRefused(
-                "there is no snapshot of this notebook or script to resume from. A run that "
+                f"there is no snapshot of {whose} to resume from. A run that "
                 "finishes removes its own. Nothing has run; remove --resume to start afresh."
             )
+        return tuple(map(str, found))
+
+    def _note_borrowed_snapshot(self) -> None:
+        if any(not self._shelf.is_own(Path(x.path)) for x in self.record.all(e.Resumed)):
+            self.record.note(
+                "The snapshot was made by a cell with other text: this one before an edit, or "
+                "another in this notebook."
+            )
+
+    def _plan(self, cell: Cell) -> Plan:
+        options, folder = self._options, self._folder
+        snapshots = self._snapshots_to_resume() if options.resume else ()
         trace_steps = options.trace_steps
         # A framework has room for one profiler, and ours might be in the way when theirs starts.
         if trace_steps is None and reach.of_cell(cell.tree).attributes & {"profiler", "trace_on"}:
@@ -157,11 +174,26 @@ class Profiler:
 
     def _remove_spent_snapshots(self, ended: e.Ended) -> None:
         """The notebook now has newer weights, and resuming would go back behind them."""
-        if ended.status == "ok":
-            resumed, saved = self.record.all(e.Resumed), self.record.all(e.SnapshotSaved)
-            for path in {x.path for x in resumed} | {x.path for x in saved}:
-                with contextlib.suppress(OSError):
-                    os.remove(path)
+        resumed, saved = self.record.all(e.Resumed), self.record.all(e.SnapshotSaved)
+        paths = [x.path for x in resumed] + [x.path for x in saved]
+        if ended.status != "ok" or not paths:
+            return
+        if self._was_cut_short(ended):
+            self.record.note(
+                "Training was cut short, though no error came of it, so its snapshot is kept. "
+                f"Add `--resume` to continue from {paths[-1]}."
+            )
+            return
+        for path in set(paths):
+            with contextlib.suppress(OSError):
+                os.remove(path)
+
+    def _was_cut_short(self, ended: e.Ended) -> bool:
+        """Code that catches an interrupt ends as if all were well."""
+        timeout, folder = self._options.timeout, self._folder
+        if timeout and ended.time_s >= timeout:  # it may have come between two fits
+            return True
+        return folder is not None and cut_short_mark(str(folder / folders.SNAPSHOT_NAME)).exists()
 
     def _compare(self, result: Result) -> None:
         options, record = self._options, self.record

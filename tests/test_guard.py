@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import subprocess
 import sys
 import time
 
@@ -386,21 +387,91 @@ def test_a_snapshot_is_private_loads_by_itself_and_fits_no_other_model_or_notebo
     assert "there is no snapshot" in kernel.attempt("%%rnnprofile --resume" + TRAIN).traceback
 
 
-def test_resume_skips_the_finished_fits_of_a_loop(snapshots):
+def test_resume_skips_the_finished_fits_of_a_loop_and_loads_at_its_own(snapshots):
     kernel = snapshots
     loop = """
 losses = []
-for turn in range(4):
+for turn in range(turns):
     if turn == crash_at: abort()
     losses += model.fit(x, y, shuffle=False, verbose=0).history["loss"]
+    model.optimizer.learning_rate.assign(model.optimizer.learning_rate / 2)
+    model.set_weights([w * 0.9 for w in model.get_weights()])
 """
-    kernel.run("model = sequential(layers.GRU(2)); crash_at = 2")
+    build = "keras.utils.set_random_seed(0); model = sequential(layers.Flatten()); turns = 4"
+    kernel.run(f"{build}; crash_at = None{loop}")
+    unbroken = kernel.eval(f"{WEIGHTS}, losses")
+    kernel.run(f"{build}; crash_at = 2")
     assert kernel.attempt("%%rnnprofile" + loop).error == "CellCrashed"
-    kernel.run("crash_at = None")
-    kernel.run("%%rnnprofile --resume" + loop)
-    assert kernel.eval(
-        "len(losses), int(model.optimizer.iterations.numpy()), len(last_run().steps)"
-    ) == (4, 8, 4)
+    kernel.run("crash_at = None; turns = 1")
+    assert "the model lacks their training" in kernel.run("%%rnnprofile --resume" + loop).report
+    kernel.run(build)
+    report = kernel.run("%%rnnprofile --resume" + loop).report
+    assert kernel.eval(f"{WEIGHTS}, losses") == unbroken
+    assert kernel.eval("len(last_run().steps)") == 4
+    assert ("saw other weights" in report, "other text" in report) == (True, False)
+
+
+@pytest.mark.parametrize("hook", ["on_epoch_begin", "on_train_end"])
+def test_resume_restores_the_best_weights_of_early_stopping(snapshots, hook):
+    kernel = snapshots
+    train = """
+stop = keras.callbacks.EarlyStopping("loss", mode="max", patience=2, restore_best_weights=True)
+end = keras.callbacks.LambdaCallback(on_train_end=lambda logs: logs["loss"])
+history = model.fit(x, y, epochs=9, shuffle=False, callbacks=[*crash, stop, end], verbose=0)
+"""
+    build = "keras.utils.set_random_seed(0); model = sequential(layers.Flatten()); crash = []"
+    result = f"{WEIGHTS}, history.epoch, stop.best_epoch, stop.stopped_epoch"
+    kernel.run(build + train)
+    unbroken = kernel.eval(result)
+    kernel.run(
+        f"{build}\nclass Crash(keras.callbacks.Callback):\n"
+        f"    def {hook}(self, at=None, logs=None): at in (0, 1) or os.abort()\ncrash = [Crash()]"
+    )
+    assert kernel.attempt("%%rnnprofile" + train).error == "CellCrashed"
+    kernel.run("crash = []")
+    kernel.run("%%rnnprofile --resume" + train)
+    assert kernel.eval(result) == unbroken
+
+
+def test_an_edited_cell_resumes_a_finished_fit_for_more_epochs_and_says_so(snapshots):
+    kernel = snapshots
+    kernel.run("model = sequential(layers.Flatten())")
+    kernel.attempt("%%rnnprofile\nmodel.fit(x, y, epochs=2)\nos.abort()")
+    reply = kernel.run("%%rnnprofile --resume\nhistory = model.fit(x, y, epochs=3)")
+    assert kernel.eval("history.epoch, int(model.optimizer.iterations.numpy())") == ([0, 1, 2], 6)
+    assert "a cell with other text" in reply.report
+
+
+def test_a_caught_interrupt_keeps_the_snapshot(snapshots):
+    kernel = snapshots
+    cell = """
+try: history = model.fit(x, y, epochs=3, callbacks=interrupt, verbose=0)
+except KeyboardInterrupt: pass
+"""
+    kernel.run("""
+        import signal
+        model = sequential(layers.Flatten())
+        interrupt = [at_step(2, lambda: signal.raise_signal(signal.SIGINT))]
+    """)
+    assert "its snapshot is kept" in kernel.run("%%rnnprofile" + cell).report
+    kernel.run("interrupt = []")
+    kernel.run("%%rnnprofile --resume" + cell)
+    assert kernel.eval("history.epoch, len(last_run().steps)") == ([0, 1, 2], 4)
+    assert list(kernel.folder.glob("home/runs/*/*/snapshot.weights.h5")) == []
+
+
+def test_a_script_resumes_only_from_a_snapshot_of_the_same_arguments(tmp_path, monkeypatch):
+    monkeypatch.setenv("RNNPROFILE_HOME", str(tmp_path))
+    script = tmp_path / "train.py"
+    script.touch()
+    (folders.Shelf(str(script), "small").new_folder() / folders.SNAPSHOT_NAME).touch()
+    command = [sys.executable, "-m", "rnn_profiler_magic", "run", "--resume", script]
+    same, other = (
+        subprocess.run([*command, size], capture_output=True, text=True)
+        for size in ("small", "large")
+    )
+    assert (same.returncode, other.returncode) == (0, 2)
+    assert "no snapshot of this script with these arguments" in other.stderr
 
 
 def test_snapshots_come_once_a_minute_unless_they_would_cost_over_one_percent(monkeypatch):

@@ -46,7 +46,11 @@ class Shelf:
     def snapshots(self) -> list[Path]:
         """This cell's first, then the notebook's others, each newest first."""
         found = sorted(self._path.glob(f"*/{SNAPSHOT_NAME}"), reverse=True)
-        return sorted(found, key=lambda path: f"-{self._cell}-" not in path.parent.name)
+        return sorted(found, key=lambda path: not self.is_own(path))
+
+    def is_own(self, snapshot: Path) -> bool:
+        """Whether the same cell text, or the same script arguments, made it."""
+        return f"-{self._cell}-" in snapshot.parent.name
 
     def prune(self) -> None:
         with contextlib.suppress(OSError):

@@ -50,8 +50,7 @@ class Cell:
             self.emit(Note(self.now(), text))
 
     def finish(self) -> None:
-        if unused := self.keeper.unused_snapshot():
-            self.note(f"The snapshot {unused} was not used: the cell never reached its fit.")
+        self.keeper.cell_ended()
 
 
 class Fit:
@@ -110,7 +109,7 @@ class Fit:
             self._cell.note("No steps were traced, so as not to disturb TensorBoard's profiler.")
         self._between_epochs(proceed)
         with self._own_work("The callbacks' state was not restored"):
-            self._cell.keeper.training_began(self._callbacks.callbacks)
+            self._cell.keeper.restore_callbacks(self._callbacks.callbacks)
 
     def on_epoch_begin(self, proceed: Proceed, epoch: int, logs: Any = None) -> None:
         self._cell.interrupts.raise_if_pending()
@@ -175,7 +174,10 @@ class Fit:
             self._snapshot(epoch + 1, 0)
 
     def on_train_end(self, proceed: Proceed, logs: Any = None) -> None:
-        self._between_epochs(proceed)
+        if not logs and (last := self._cell.keeper.last_metrics()):
+            self._callbacks.on_train_end(last)  # resumed with no epoch left, so Keras has no logs
+        else:
+            self._between_epochs(proceed)
 
     def _between_epochs(self, proceed: Proceed) -> None:
         began = perf_counter()
@@ -215,6 +217,7 @@ class Fit:
         # Otherwise --resume would go back behind the work that an interrupt has kept.
         if has_trained and cell.keeper.wants_last(is_finished):
             self._snapshot(timer.epoch - 1, timer.step, is_finished)
+        cell.keeper.fit_ended(is_finished)
         times = (round(self._setup_s, 4), round(self._profiling_s, 4))
         cell.emit(FitEnded(cell.now(), self._number, *times))
         self._set_beacon(beacon.RUNNING)

@@ -7,20 +7,23 @@ import inspect
 import numbers
 import time
 import weakref
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..errors import ResumeRefused
 from ..frameworks import layers, probe
 from ..frameworks.feeds import Feed
 from ..frameworks.flavour import Flavour
-from ..record.events import Event, Resumed, SnapshotSaved
+from ..record.events import Event, Note, Resumed, SnapshotSaved
 from . import snapshots
 from .protocol import Plan
 from .snapshots import Description
 
 History = dict[str, Any]  # {"epoch": [...], "history": {metric: [...]}}
-_CALLBACK_STATE = ("best", "best_epoch", "wait", "cooldown_counter")
+_CALLBACK_STATE = ("best", "best_epoch", "wait", "cooldown_counter", "stopped_epoch")
 
 
 class Keeper:
@@ -34,7 +37,8 @@ class Keeper:
         self._fit = 0
         self._callbacks: dict[str, Any] = {}
         self._chosen: tuple[str, Description] | None = None
-        self._is_loaded = False
+        self._is_loaded = self._has_skipped = False
+        self._states: dict[str, dict[str, Any]] = {}  # for this fit's callbacks, from the snapshot
 
     def resume(
         self,
@@ -45,7 +49,7 @@ class Keeper:
         feed: Feed | None,
     ) -> bool:
         """Begin a fit. True if the snapshot already holds all of its work."""
-        self._fit, self._earlier = fit, None
+        self._fit, self._earlier, self._states = fit, None, {}
         self._history = {"epoch": [], "history": {}}
         self._histories.setdefault(model, {})[str(fit)] = self._history
         with contextlib.suppress(Exception):  # not built yet, so the first snapshot will tell
@@ -59,25 +63,57 @@ class Keeper:
         path, saved = self._chosen
         if str(fit) not in saved.histories:
             return False
-        if not self._is_loaded:
+        if fit == saved.fit or not self._has_skipped:
             snapshots.require_same(saved, _signature(flavour, model, feed), path)
-            snapshots.load(flavour, model, path)
-            self._is_loaded = True
-            self._emit(Resumed(self._now(), path, saved.fit, saved.epochs_done, saved.step))
         self._earlier = earlier = saved.histories[str(fit)]
         self._history["epoch"] += earlier["epoch"]
         self._history["history"] = {
             name: list(values) for name, values in earlier["history"].items()
         }
-        # A finished fit may have been stopped early by a callback, and must not train on.
-        if (
-            fit < saved.fit
-            or saved.is_finished
-            or saved.epochs_done >= call.arguments.get("epochs", 1)
-        ):
+        if fit < saved.fit:
+            # Nothing is loaded yet, or the code between the fits would change it a second time.
+            self._has_skipped = True
             return True
+        self._load(flavour, model, path, saved)
+        epochs = call.arguments.get("epochs", 1)
+        is_trained = saved.is_stopped or saved.epochs_done >= epochs
+        if is_trained and saved.is_finished:
+            given = call.arguments.get("callbacks") or []
+            given = getattr(given, "callbacks", given)  # a CallbackList
+            self.restore_callbacks(given if isinstance(given, list | tuple) else [given])
+            return True
+        if saved.is_finished and any("best_weights" in each for each in self._states.values()):
+            self._note(
+                "The snapshot's fit had ended, so the further epochs start from the best weights "
+                "that it restored, which may not be its last."
+            )
+        # With no epoch left, fit still has its ending to do, such as restoring the best weights.
         call.arguments["initial_epoch"] = saved.epochs_done
+        if is_trained:
+            call.arguments["epochs"] = saved.epochs_done
         return False
+
+    def _load(self, flavour: Flavour, model: Any, path: str, saved: Description) -> None:
+        self._states = {key: dict(state) for key, state in saved.callbacks.items()}
+        for key, weights in snapshots.best_weights(path).items():
+            self._states[key]["best_weights"] = weights
+        snapshots.load(flavour, model, path)
+        self._is_loaded = True
+        self._emit(Resumed(self._now(), path, saved.fit, saved.epochs_done, saved.step))
+        if self._has_skipped:
+            self._note(
+                f"The snapshot was loaded at fit {saved.fit}, and this model's earlier fits were "
+                "skipped. Code between them saw other weights than in the first run, so check "
+                "what it computed or saved."
+            )
+
+    def _note(self, text: str) -> None:
+        self._emit(Note(self._now(), text))
+
+    def last_metrics(self) -> dict[str, float]:
+        """Of the snapshot's last epoch, if this fit was resumed."""
+        earlier = self._earlier["history"] if self._earlier else {}
+        return {name: values[-1] for name, values in earlier.items()}
 
     def with_full_history(self, flavour: Flavour, model: Any, history: Any) -> Any:
         """Put the epochs from before the snapshot in front of those just trained."""
@@ -91,18 +127,40 @@ class Keeper:
             history.history[name] = [*values, *history.history.get(name, [])]
         return history
 
-    def unused_snapshot(self) -> str | None:
+    def cell_ended(self) -> None:
         if self._is_loaded or not self._plan.resume_from:
-            return None
-        return self._chosen[0] if self._chosen else self._plan.resume_from[0]
+            return
+        path = self._chosen[0] if self._chosen else self._plan.resume_from[0]
+        text = f"The snapshot {path} was not used: the cell never reached its fit."
+        if self._has_skipped:
+            text += " The fits before it were skipped, so the model lacks their training."
+        self._note(text)
 
-    def training_began(self, callbacks: list[Any]) -> None:
+    def fit_ended(self, is_finished: bool) -> None:
+        self._states = {}
+        if self._plan.snapshot_path is not None:
+            mark = snapshots.cut_short_mark(self._plan.snapshot_path)
+            with contextlib.suppress(OSError):
+                mark.unlink() if is_finished else mark.touch()
+
+    def restore_callbacks(self, callbacks: Sequence[Any]) -> None:
         """Or a resumed ModelCheckpoint would write a worse epoch over its best one."""
-        self._callbacks = {f"{n} {type(each).__name__}": each for n, each in enumerate(callbacks)}
-        if self._chosen and self._earlier is not None and self._chosen[1].fit == self._fit:
-            for key, state in self._chosen[1].callbacks.items():
-                if key in self._callbacks:
-                    vars(self._callbacks[key]).update(state)
+        self._callbacks = {}
+        seen: Counter[str] = Counter()
+        for callback in callbacks:
+            # Counted by class, since the callback that crashed may since have been removed.
+            name = type(callback).__name__
+            seen[name] += 1
+            self._callbacks[key := f"{name} {seen[name]}"] = callback
+            vars(callback).update(self._states.get(key, {}))
+
+    def _best_weights(self) -> dict[str, list[Any]]:
+        return {
+            key: weights
+            for key, callback in self._callbacks.items()
+            if isinstance(weights := vars(callback).get("best_weights"), list)
+            and all(isinstance(each, np.ndarray | np.generic) for each in weights)
+        }
 
     def _callback_states(self) -> dict[str, dict[str, float]]:
         return {
@@ -143,10 +201,11 @@ class Keeper:
                 epochs_done,
                 step,
                 is_finished,
+                bool(model.stop_training),
                 histories,
                 self._callback_states(),
             )
-            snapshots.save(flavour, model, path, saved)
+            snapshots.save(flavour, model, path, saved, self._best_weights())
         finally:
             self._schedule.done(time.monotonic() - began)
         self._emit(SnapshotSaved(self._now(), path, self._fit, epochs_done, step))

@@ -1,6 +1,6 @@
 """Snapshots of weights, optimizer and epoch, and resuming from them.
 
-A snapshot is an ordinary Keras weights file with one more entry, so `model.load_weights` opens it.
+A snapshot is an ordinary Keras weights file with more entries, so `model.load_weights` opens it.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from ..errors import ResumeRefused
@@ -21,6 +22,7 @@ from ..transfer import sandbox
 
 VERSION = 1
 _ENTRY = "rnn_profiler_magic"
+_BEST_WEIGHTS = "rnn_profiler_magic_best_weights"
 _MAX_SHARE = 0.01
 _FIRST_GUESS_SECONDS = 0.05
 _GUESSED_BYTES_PER_SECOND = 200e6
@@ -32,9 +34,10 @@ class Description:
     fit: int
     epochs_done: int
     step: int
-    is_finished: bool
+    is_finished: bool  # fit has returned
+    is_stopped: bool  # a callback has ended it, whatever its epochs
     histories: dict[str, dict[str, Any]]  # by the number of each fit of this model in the cell
-    callbacks: dict[str, dict[str, float]]  # what they have seen so far, by position and class
+    callbacks: dict[str, dict[str, float]]  # what they have seen so far, by class and position
     version: int = VERSION
 
     @property
@@ -91,7 +94,18 @@ class Schedule:
         self._spent_s += cost_s
 
 
-def save(flavour: Flavour, model: Any, path: str, description: Description) -> None:
+def cut_short_mark(path: str) -> Path:
+    """A file that exists while the last fit is one that raised, which the cell may have caught."""
+    return Path(path).with_name("cut-short")
+
+
+def save(
+    flavour: Flavour,
+    model: Any,
+    path: str,
+    description: Description,
+    best_weights: dict[str, list[Any]],
+) -> None:
     import h5py
 
     partial = os.path.join(os.path.dirname(path), "partial.weights.h5")
@@ -107,6 +121,10 @@ def save(flavour: Flavour, model: Any, path: str, description: Description) -> N
         flavour.keras.Model.save_weights(model, partial)
     with h5py.File(image, "r+") as file:
         file[_ENTRY] = json.dumps(asdict(description))
+        for key, arrays in best_weights.items():
+            for n, array in enumerate(arrays):
+                is_foreign = array.dtype.kind == "V"  # such as bfloat16, which HDF5 lacks
+                file[f"{_BEST_WEIGHTS}/{key}/{n}"] = array.astype("f4") if is_foreign else array
     try:
         with open(partial, "wb") as output:
             output.write(image.getbuffer())
@@ -129,6 +147,17 @@ def describe(path: str) -> Description:
         return Description(**fields)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ResumeRefused(f"the snapshot {path} cannot be read: {error}") from None
+
+
+def best_weights(path: str) -> dict[str, list[Any]]:
+    """What callbacks such as EarlyStopping would restore, keyed like `Description.callbacks`."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return {
+            key: [group[str(n)][...] for n in range(len(group))]
+            for key, group in file.get(_BEST_WEIGHTS, {}).items()
+        }
 
 
 def choose(paths: Sequence[str], first_model: list[str]) -> tuple[str, Description]:
