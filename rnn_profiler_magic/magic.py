@@ -6,6 +6,7 @@ import argparse
 import ast
 import contextlib
 import os
+import re
 import shlex
 import sys
 import textwrap
@@ -48,6 +49,7 @@ options.add_to(_PARSER, for_cell=True)
 class RnnProfileMagics(Magics):
     _is_running = False
 
+    @no_var_expand  # it would also evaluate what a comment holds in braces
     @output_can_be_silenced
     @cell_magic
     def rnnprofile(self, line: str, source: str) -> Any:
@@ -60,7 +62,7 @@ class RnnProfileMagics(Magics):
             %%rnnprofile -o run
             history = model.fit(x, y, epochs=5)
         """
-        chosen = options.Options.parsed(_PARSER, _PARSER.parse_args(_words(line)))
+        chosen = options.Options.parsed(_PARSER, _PARSER.parse_args(_words(self.shell, line)))
         if self._is_running:
             raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
         shell: Any = self.shell
@@ -102,17 +104,30 @@ RnnProfileMagics.rnnprofile.__doc__ = (
 )
 
 
-def _words(line: str) -> list[str]:
+def _words(shell: Any, line: str) -> list[str]:
+    # No frame is that deep, so only the notebook's names expand, and none of our locals.
+    expanded = shell.var_expand(_without_comment(line), depth=sys.getrecursionlimit())
+    try:
+        return _split(expanded)
+    except ValueError as error:
+        _PARSER.error(str(error))
+
+
+def _without_comment(line: str) -> str:
+    """As in a shell, a comment begins at a word that starts with an unquoted #."""
+    for mark in re.finditer(r"(^|\s)#", line):
+        with contextlib.suppress(ValueError):  # within quotes
+            _split(before := line[: mark.start()])
+            return before
+    return line
+
+
+def _split(line: str) -> list[str]:
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     if os.name == "nt":
         lexer.escape = ""
-    try:
-        words = list(lexer)
-    except ValueError as error:
-        _PARSER.error(str(error))
-    comment = next((n for n, word in enumerate(words) if word.startswith("#")), len(words))
-    return words[:comment]
+    return list(lexer)
 
 
 def _expressions(line: str) -> list[str]:
