@@ -116,7 +116,10 @@ class Notebook:
         if run.status == "ok" and outcome.error is None:
             return value
         if run.status == "timeout":
-            raise CellTimeout(postmortem.brief(run._summary, run.diagnosis))
+            lines = [postmortem.brief(run._summary, run.diagnosis)]
+            if outcome.error_text and not isinstance(outcome.error, KeyboardInterrupt):
+                lines.append(f"While stopping, it raised {outcome.error_text}")
+            raise CellTimeout("\n".join(lines))
         if run.status in ("crashed", "memory-limit"):
             if goes_on_after_crash:
                 return None

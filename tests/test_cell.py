@@ -409,6 +409,53 @@ def test_a_wrong_option_is_a_usage_error_and_nothing_runs(kernel, line, complain
     assert kernel.eval("'ran' in dir()") is False
 
 
+@pytest.mark.parametrize(
+    ("rest", "saved"),
+    [
+        ("--save a.json  # don't", "a.json"),
+        ("--save {line}.json # {unknown} {ran.append(1)}", "#b.json"),
+        ('--save "#1 #2.json" # "', "#1 #2.json"),
+    ],
+)
+def test_a_comment_in_the_magics_line_is_only_a_comment(kernel, rest, saved):
+    kernel.run("line, ran = '#b', []")
+    kernel.run(f"%%rnnprofile {rest}\npass")
+    assert kernel.eval(f"os.path.exists({saved!r}), ran") == (True, [])
+
+
+@pytest.mark.parametrize("flag", ["", "--in-process"])
+def test_a_timeout_holds_during_input_and_when_it_is_caught(kernel, flag):
+    kernel.run("%%rnnprofile\npass")
+    reply = kernel.attempt(f"""
+        %%rnnprofile --timeout 0.7 {flag}
+        try:
+            input()
+        except KeyboardInterrupt:
+            saved = True
+    """)
+    assert reply.error == "CellTimeout"
+    assert kernel.eval("saved, last_run().status") == (True, "timeout")
+
+
+def test_a_cell_that_carries_on_after_its_timeout_is_interrupted_again(bare_kernel):
+    kernel = bare_kernel
+    kernel.run("from rnn_profiler_magic.guard import supervisor; supervisor.WIND_UP_SECONDS = 0.3")
+    kernel.run("%%rnnprofile\nimport time")
+    reply = kernel.attempt("""
+        %%rnnprofile --timeout 0.7
+        try:
+            time.sleep(99)
+        except KeyboardInterrupt:
+            saved = True
+        try:
+            time.sleep(99)
+        finally:
+            1 / 0
+    """)
+    assert (reply.error, "ZeroDivisionError" in reply.traceback) == ("CellTimeout", True)
+    assert kernel.eval("saved")
+
+
 def test_a_syntax_error_runs_nothing(kernel):
     assert kernel.attempt("%%rnnprofile\nran = True\nreturn 3").error == "SyntaxError"
     assert kernel.eval("'ran' in dir()") is False

@@ -45,7 +45,9 @@ class Result:
 
 
 def ended_by(outcome: Outcome, stopping_for: str | None, time_s: float, log: str = "") -> Ended:
-    if isinstance(outcome.error, KeyboardInterrupt):
+    if stopping_for == "timeout":  # however the cell took it, its work was cut short
+        status = "timeout"
+    elif isinstance(outcome.error, KeyboardInterrupt):
         status = stopping_for or "interrupted"
     elif outcome.error_text is not None:
         status = "error"
@@ -110,7 +112,7 @@ class Attempt:
             case Question(topic="call"):
                 self._serve(message)
             case Question(topic="input"):
-                self._child.send(Answer(message.ticket, self._ask(*message.content)))
+                self._answer_prompt(message)
             case Question():
                 self._end.refuse_if_needed(message.content)
                 self._child.send(Answer(message.ticket, None))
@@ -118,12 +120,19 @@ class Attempt:
                 self._audience.output(message)
         return None
 
+    def _answer_prompt(self, question: Question) -> None:
+        """The supervisor stands still during a prompt, so the timeout has to end it from here."""
+        if self._supervisor.seconds_left() != 0:
+            answer = self._ask(*question.content)
+            if self._supervisor.seconds_left() != 0:
+                self._child.send(Answer(question.ticket, answer))
+
     def _ask(self, prompt: str, is_secret: bool) -> str | BaseException:
         def give_up() -> None:
             raise KeyboardInterrupt
 
         try:
-            with interrupts.handled_by(give_up):
+            with interrupts.handled_by(give_up), interrupts.after(self._supervisor.seconds_left()):
                 return self._audience.ask(prompt, is_secret)
         except (KeyboardInterrupt, EOFError) as error:
             return type(error)()

@@ -17,6 +17,7 @@ from ..worker.protocol import Failed, Interrupted
 from .child import Child
 
 GRACE_SECONDS = 5.0
+WIND_UP_SECONDS = 20.0  # for a cell that catches its timeout, to save a model, say
 _DOUBLE_CLICK_SECONDS = 1.0
 _TICK_SECONDS = 0.05
 _MEMORY_CHECK_SECONDS = 0.1
@@ -42,6 +43,8 @@ class Supervisor:
         self._interrupts = self._interrupts_handled = 0
         self._next_interrupt_at = 0.0
         self._kill_at: float | None = None
+        self._interrupt_again_at: float | None = None
+        self._has_taken_timeout = False
         self._killed = False
         self._seen_cause: str | None = None
         self._failure: str | None = None
@@ -55,6 +58,10 @@ class Supervisor:
     def stopped_for(self) -> str | None:
         is_unhandled = self._interrupts > self._interrupts_handled
         return self.stopping_for or ("interrupted" if is_unhandled else None)
+
+    def seconds_left(self) -> float | None:
+        timeout_s = self._limits.timeout_s
+        return timeout_s and max(0.0, self._started + timeout_s - time.monotonic())
 
     def wait(self, handle: Callable[[Any], Any]) -> Any:
         """Pass messages to `handle` until it returns something. None means that the child died."""
@@ -105,6 +112,10 @@ class Supervisor:
             # The cell may catch it and carry on, as a plain cell could. A timeout still holds.
             if self.stopping_for == "interrupted":
                 self.stopping_for = self._kill_at = None
+            elif self.stopping_for == "timeout" and not self._has_taken_timeout:
+                self._has_taken_timeout = True
+                self._interrupt_again_at = time.monotonic() + WIND_UP_SECONDS
+                self._kill_at = self._interrupt_again_at + GRACE_SECONDS
         elif isinstance(message, Failed):
             self._failure = message.traceback
         else:
@@ -127,6 +138,10 @@ class Supervisor:
             elif self._phase == "returning state" and self._is_stuck_returning(now):
                 self.stopping_for = self.stopping_for or "timeout"
                 self._kill("hang")
+        if self._interrupt_again_at is not None and now > self._interrupt_again_at:
+            self._interrupt_again_at = None
+            if self._phase != "returning state":  # unlike a kill, this brings the work back
+                self._child.interrupt()
         is_overdue = self._kill_at is not None and now > self._kill_at
         if is_overdue and (self._phase != "returning state" or self._is_stuck_returning(now)):
             self._kill("hang")

@@ -21,6 +21,18 @@ def interrupt_main_thread() -> None:
 
 
 @contextlib.contextmanager
+def after(seconds: float | None) -> Iterator[None]:
+    """Interrupt the block if it takes this long."""
+    timer = threading.Timer(seconds or 0, interrupt_main_thread)
+    if seconds is not None and threading.current_thread() is threading.main_thread():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+@contextlib.contextmanager
 def handled_by(handler: Callable[[], object]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield  # signals only ever reach the main thread
