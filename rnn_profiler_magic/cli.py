@@ -115,7 +115,7 @@ def _run(parsed: argparse.Namespace) -> int:
 def _check(parsed: argparse.Namespace) -> int:
     """Say which layers of a saved model get cuDNN. Exits with 1 unless all of them do."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    data = np.load(parsed.data, mmap_mode="r", allow_pickle=False) if parsed.data else None
+    data = _load_data(parsed.data) if parsed.data else None
     with contextlib.redirect_stdout(sys.stderr):
         model = _load_model(Path(parsed.model))
     try:
@@ -129,6 +129,20 @@ def _check(parsed: argparse.Namespace) -> int:
     return int(
         any(x.kernel != "cudnn" for x in verdicts) or bool(verdicts.problem and not verdicts)
     )
+
+
+def _load_data(path: str) -> Any:
+    try:
+        data = np.lib.format.open_memmap(path, mode="r")
+    except OSError:
+        raise
+    except Exception:  # NumPy's own words are about magic strings and mmap
+        raise ValueError(
+            f"{path} is not a whole .npy file of numbers. Write the inputs with numpy.save."
+        ) from None
+    if data.ndim == 0 or data.size == 0:
+        raise ValueError(f"{path} holds no samples: its shape is {data.shape}.")
+    return data
 
 
 def _load_model(path: Path) -> Any:

@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import records
 
-from rnn_profiler_magic import load_run
+from rnn_profiler_magic import cli, load_run
 
 TRAIN = """
 import sys, keras, numpy as np
@@ -85,6 +86,18 @@ def test_check_fails_on_a_fallback_and_keeps_safe_mode(trained):
     code, _, stderr = command(folder, "check", "code.keras")
     assert (code, "in safe mode" in stderr) == (2, True)
     assert "not a .keras file" in command(folder, "check", "run.json")[2]
+
+
+@pytest.mark.parametrize("name", ["empty.npy", "table.csv", "several.npz", "none.npy", "cut.npy"])
+def test_check_names_a_data_file_that_it_cannot_use(tmp_path, capsys, name):
+    (tmp_path / "empty.npy").touch()
+    (tmp_path / "table.csv").write_text("1,2\n3,4\n")
+    np.savez(tmp_path / "several.npz", x=np.ones(3))
+    np.save(tmp_path / "none.npy", np.ones((0, 4, 2)))
+    np.save(tmp_path / "cut.npy", np.ones((8, 4, 2)))
+    os.truncate(tmp_path / "cut.npy", 200)
+    assert cli.main(["check", "model.keras", str(tmp_path / name)]) == 2
+    assert name in capsys.readouterr().err
 
 
 def test_report_renders_converts_and_compares(tmp_path):
