@@ -29,13 +29,12 @@ from .terminal import Terminal
 from .views import files, html, report, text
 from .worker.protocol import Cell
 
-_EXIT_CODES = {"timeout": 124, "interrupted": 130, "memory-limit": 137}
+_EXIT_CODES = {"timeout": 124, "memory-limit": 137}
 _LOG_END_BYTES = 2 * 2**20
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    parsed = parser.parse_args(arguments)
+    parsed = _parse(sys.argv[1:] if arguments is None else list(arguments))
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -49,6 +48,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         launch.shut_down()
     return code
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parsed = _parser().parse_args(words)
+    # argparse drops a -- that follows the script's name, but it is the script's own.
+    if parsed.command is _run and words[-len(parsed.arguments) - 1] == "--":
+        parsed.arguments.insert(0, "--")
+    return parsed
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -91,7 +98,8 @@ def _profile(source: bytes, path: Path, chosen: Options, terminal: Terminal) -> 
     # Other arguments mean other work, so their snapshots come second.
     profiler = Profiler(chosen, terminal, folders.Shelf(str(path), " ".join(sys.argv[1:])))
     profiler.record.append(Environment(0.0, {"script": path.name}))
-    outcome = profiler.run(Cell(tree, str(path), shows="none"), terminal.show_live)
+    with terminal.lending_streams():
+        outcome = profiler.run(Cell(tree, str(path), shows="none"), terminal.show_live)
     return Run(profiler.record), outcome
 
 
@@ -106,10 +114,12 @@ def _run(parsed: argparse.Namespace) -> int:
     terminal.say(text.render(brief) if chosen.quiet else f"\n{run}")
     if run.status in ("crashed", "memory-limit") and chosen.on_crash == "continue":
         return 0
-    if run.status == "crashed":
-        returncode = run._record.all(Ended)[-1].returncode or 1
-        return 128 - returncode if returncode < 0 else returncode
-    return _EXIT_CODES.get(run.status) or int(outcome.value)
+    if run.status in _EXIT_CODES:
+        return _EXIT_CODES[run.status]
+    if outcome is not None:
+        return int(outcome.value)
+    returncode = run._record.all(Ended)[-1].returncode or (1 if run.status == "crashed" else 130)
+    return 128 - returncode if returncode < 0 else returncode
 
 
 def _check(parsed: argparse.Namespace) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import getpass
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from IPython.display import display
@@ -13,7 +14,7 @@ from .errors import CellCrashed, CellTimeout, MemoryLimitExceeded
 from .record.record import Record
 from .run import Report, Run
 from .views import postmortem, report, text
-from .worker.protocol import CommSent, Look, Outcome, Shown, Written
+from .worker.protocol import CommSent, Look, Outcome, Outlet, Shown, Written
 
 
 def is_watched(shell: Any) -> bool:
@@ -35,7 +36,9 @@ class Notebook:
         self._shell, self._is_quiet = shell, is_quiet
         self.namespace, self.hidden = shell.user_global_ns, shell.user_ns_hidden
         self._is_kernel = getattr(shell, "kernel", None) is not None
-        self.is_terminal = not self._is_kernel and sys.stdout.isatty()
+        outlet = Outlet(not self._is_kernel and sys.stdout.isatty())
+        self.outlets = (outlet, outlet)
+        self.streams: Sequence[int] = ()
         formats = shell.config.get("InlineBackend", {}).get("figure_formats")
         self.look: Look | None = Look(
             "ZMQInteractiveShell" if self._is_kernel else "InteractiveShell",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import queue
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,8 +17,18 @@ from ..transfer.kernel_end import KernelEnd
 from ..transfer.shipment import Shipment
 from ..worker import interrupts
 from ..worker.beacon import Beacon
-from ..worker.protocol import Answer, CapturedFit, Cell, CellJob, Look, Outcome, Plan, Question
-from . import launch
+from ..worker.protocol import (
+    Answer,
+    CapturedFit,
+    Cell,
+    CellJob,
+    Look,
+    Outcome,
+    Outlet,
+    Plan,
+    Question,
+)
+from . import launch, signals
 from .child import Child
 from .supervisor import Limits, Supervisor
 
@@ -27,7 +37,8 @@ class Audience(Protocol):
     """The notebook or the terminal that the cell's output goes to."""
 
     look: Look | None  # None for a script
-    is_terminal: bool
+    outlets: tuple[Outlet, Outlet]
+    streams: Sequence[int]  # a script's standard input, output and error
     namespace: dict[str, Any]
     hidden: Iterable[str]
 
@@ -64,6 +75,7 @@ class Attempt:
         self._calls: queue.SimpleQueue[Question | None] = queue.SimpleQueue()
         self._server: threading.Thread | None = None
         self._captured: CapturedFit | None = None
+        self._scripts_outcome: Outcome | None = None
 
     def run(self, cell: Cell, plan: Plan, limits: Limits, sampler: Sampler) -> Result:
         """Raises CellNotStarted if the cell needs something that cannot cross."""
@@ -75,16 +87,19 @@ class Attempt:
             beacon = stack.enter_context(contextlib.closing(Beacon(plan.beacon_path)))
             beacon.set(0)
             preparation = launch.for_cell(self._devices, audience.look is None)
-            child = self._child = stack.enter_context(contextlib.closing(Child(preparation)))
+            child = self._child = Child(preparation, audience.streams)
+            stack.callback(child.close)
             sampler.follow(child.process.members)
-            child.send(
-                CellJob(cell, plan, audience.look, audience.is_terminal, self._shipment(cell))
-            )
+            child.send(CellJob(cell, plan, audience.look, audience.outlets, self._shipment(cell)))
             self._pass_on_notes()
             supervisor = self._supervisor = Supervisor(child, record, limits, beacon)
             # From here an interrupt only asks the child to stop. It must not cut a patch in half.
             stack.enter_context(interrupts.handled_by(supervisor.interrupt))
+            if child.is_script:
+                stack.enter_context(signals.passed_on(supervisor.pass_on, child.process.members))
             reply = supervisor.wait(self._handle)
+            if child.is_script:
+                reply = supervisor.exit_of_script(self._scripts_outcome)
             if reply is None:
                 return Result(supervisor.ending(), captured=self._captured)
             child.close()  # first, so that its GPU memory is free for the results
@@ -105,8 +120,10 @@ class Attempt:
 
     def _handle(self, message: Any) -> Any:
         match message:
-            case Shipment() | Outcome():
+            case Shipment():
                 return message
+            case Outcome():  # the script has yet to close its files and exit
+                self._scripts_outcome = message
             case CapturedFit():
                 self._captured = message
             case Question(topic="call"):

@@ -9,9 +9,11 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from ..worker.channel import Channel
+from ..worker.interrupts import STACK_SIGNAL
 from ..worker.protocol import Written
 from . import launch
 from .native_log import NativeLog
@@ -22,10 +24,11 @@ _PIPE_BYTES = 2**20
 
 
 class Child:
-    def __init__(self, preparation: launch.Preparation) -> None:
+    def __init__(self, preparation: launch.Preparation, streams: Sequence[int] = ()) -> None:
+        self.is_script = bool(streams)
         (their_in, our_out), (our_in, their_out), (our_log, their_log) = _pipe(), _pipe(), _pipe()
         try:
-            self.process = launch.launch(preparation, [their_in, their_out, their_log])
+            self.process = launch.launch(preparation, [their_in, their_out, their_log, *streams])
         except BaseException:
             for fd in (our_out, our_in, our_log):
                 os.close(fd)
@@ -58,14 +61,14 @@ class Child:
         return not (self._reader.is_alive() or self.log.thread.is_alive()) and self._inbox.empty()
 
     def interrupt(self) -> None:
-        self._signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT))
+        self.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT))
 
     def stack(self, wait_s: float = 0.5) -> str:
         """Where the child is now. faulthandler answers even while the GIL is held."""
-        if sys.platform == "win32":
+        if STACK_SIGNAL is None:
             return ""
         self.log.forget_stack()
-        self._signal(signal.SIGUSR1)
+        self.send_signal(STACK_SIGNAL)
         for _ in range(round(wait_s / 0.02)):
             time.sleep(0.02)
             if "in <module>" in self.log.stack():
@@ -86,7 +89,7 @@ class Child:
         for thread in (self._reader, self._writer, self.log.thread):
             thread.join(timeout=1)
 
-    def _signal(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
         if self.process.poll() is None and self.process.pid is not None:
             with contextlib.suppress(OSError):
                 os.kill(self.process.pid, number)

@@ -165,10 +165,21 @@ def _is_readable(connection: socket.socket) -> bool:
 
 class _Fresh:
     def __init__(self, preparation: Preparation, pipes: list[int]) -> None:
-        streams = dict(zip(("stdin", "stdout", "stderr"), pipes, strict=True))
-        self._process = _start(
-            "rnn_profiler_magic.worker.child", list(preparation.modules), preparation, **streams
-        )
+        options: dict[str, object] = dict(zip(("stdin", "stdout", "stderr"), pipes, strict=False))
+        streams = pipes[3:]
+        if sys.platform == "win32":  # where a child inherits handles, and not descriptors
+            import msvcrt
+
+            streams = [msvcrt.get_osfhandle(fd) for fd in streams]
+            for handle in streams:
+                os.set_handle_inheritable(handle, True)
+            options["startupinfo"] = subprocess.STARTUPINFO(
+                lpAttributeList={"handle_list": streams}
+            )
+        else:
+            options["pass_fds"] = streams
+        arguments = [json.dumps([preparation.modules, streams])]
+        self._process = _start("rnn_profiler_magic.worker.child", arguments, preparation, **options)
         self._seen: set[psutil.Process] = set()
         self.pid: int | None = self._process.pid
 
@@ -214,7 +225,7 @@ def template_pid() -> int | None:
 
 
 def launch(preparation: Preparation, pipes: list[int]) -> Process:
-    """Start a child with these three descriptors as its standard streams."""
+    """The first three descriptors become the child's standard streams. Any more are a script's."""
     # An interrupt can cut a clean-up short. The unread return code would pass for a pid.
     if _template and _template.has_child:
         shut_down()

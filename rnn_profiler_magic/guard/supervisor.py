@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -13,7 +15,7 @@ from ..record.events import Ended, Event, PhaseBegan, Position, Progress, Stalle
 from ..record.record import Record
 from ..telemetry.host import ProcessTree
 from ..worker.beacon import Beacon
-from ..worker.protocol import Failed, Interrupted
+from ..worker.protocol import Failed, Interrupted, Outcome
 from .child import Child
 
 GRACE_SECONDS = 5.0
@@ -45,6 +47,9 @@ class Supervisor:
         self._kill_at: float | None = None
         self._interrupt_again_at: float | None = None
         self._has_taken_timeout = False
+        self._signals: list[int] = []
+        self._signals_sent: set[int] = set()
+        self._writes, self._writes_checked_at = 0, self._started
         self._killed = False
         self._seen_cause: str | None = None
         self._failure: str | None = None
@@ -55,9 +60,14 @@ class Supervisor:
         """Safe to call from a signal handler."""
         self._interrupts += 1
 
+    def pass_on(self, number: int) -> None:
+        """Safe to call from a signal handler."""
+        self._signals.append(number)
+
     def stopped_for(self) -> str | None:
         is_unhandled = self._interrupts > self._interrupts_handled
-        return self.stopping_for or ("interrupted" if is_unhandled else None)
+        is_terminated = signal.SIGTERM in (*self._signals, *self._signals_sent)
+        return self.stopping_for or ("interrupted" if is_unhandled or is_terminated else None)
 
     def seconds_left(self) -> float | None:
         timeout_s = self._limits.timeout_s
@@ -82,6 +92,16 @@ class Supervisor:
                 if child.is_silent_for_good() or (message is None and now - died_at > 2):
                     return None
 
+    def exit_of_script(self, said: Outcome | None) -> Outcome | None:
+        """How a script ended by its own means, with the code that it really exited with."""
+        code = self._child.process.poll()
+        if code is None or code < 0 or self._killed or self._failure or self._child.read_error:
+            return None
+        # A library that fails may call exit(1). That is a crash, unlike os._exit(0).
+        if code and not (said and said.error_text) and not self.stopped_for():
+            return None
+        return replace(said or Outcome(), value=code)
+
     def ending(self) -> Ended:
         """Describe the death of a child that did not reply."""
         child = self._child
@@ -96,6 +116,8 @@ class Supervisor:
         if position.phase == "starting":  # also when there was no room for the beacon's file
             position = Position(self._phase)
         status = self.stopping_for if self._killed and self.stopping_for else "crashed"
+        if returncode and -returncode in (*self._signals, *self._signals_sent):
+            status = "interrupted"
         line = child.log.user_line()
         return Ended(
             self._record.now(), status, False, position, returncode, cause, error, log, line
@@ -126,6 +148,11 @@ class Supervisor:
         limits = self._limits
         if self._killed:
             return
+        while self._signals and self._phase != "starting":
+            self._signals_sent.add(number := self._signals.pop(0))
+            self._child.send_signal(number)
+        if self._child.is_script:
+            self._check_output(now)
         if self._interrupts > self._interrupts_handled and now >= self._next_interrupt_at:
             self._interrupts_handled += 1
             # A second one kills, so the child first gets a moment to answer this one.
@@ -178,6 +205,16 @@ class Supervisor:
             self.stopping_for = "memory-limit"
             self._child.stack(wait_s=0.06)
             self._kill("memory-limit")
+
+    def _check_output(self, now: float) -> None:
+        """A script's output does not come by here, but outside fit it too is a sign of life."""
+        if now - self._writes_checked_at < 1 or self._position.phase in _IN_FIT:
+            return
+        self._writes_checked_at = now
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count them
+            writes = sum(x.io_counters().write_count for x in self._tree.processes(max_age_s=1))
+            if writes != self._writes:
+                self._writes, self._active_at = writes, now
 
     def _check_stall(self, now: float) -> None:
         position = self._beacon.read()

@@ -6,16 +6,13 @@ import atexit
 import contextlib
 import faulthandler
 import functools
-import gc
 import importlib
-import io
+import json
 import logging
 import os
 import signal
 import sys
-import threading
 import traceback
-import types
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -23,21 +20,29 @@ from .. import frameworks
 from ..record.events import Note, PhaseBegan
 from ..transfer import calls
 from ..transfer.child_end import ChildEnd
-from . import beacon, interrupts, replay, shell
+from . import beacon, interrupts, replay, script, shell
 from .channel import Channel
-from .execution import execute, script_ending
-from .link import Link, StandardInput, Stream, forward_descriptor
-from .protocol import CellJob, Failed
+from .execution import execute
+from .link import Link, Stream, forward_descriptor
+from .protocol import CellJob, Failed, Look
 from .watching import Watcher
 
 
 def main() -> NoReturn:
-    """As a fresh interpreter, whose arguments are the modules that a template would have."""
-    serve(sys.argv[1:])
+    """As a fresh interpreter, whose arguments are what a template would have."""
+    imports, streams = json.loads(sys.argv[1])
+    if sys.platform == "win32":
+        import msvcrt
+
+        streams = [msvcrt.open_osfhandle(handle, 0) for handle in streams]
+    serve(imports, streams=streams)
 
 
-def serve(imports: Sequence[str] = (), ipython: Any = None) -> NoReturn:
-    link = None
+def serve(
+    imports: Sequence[str] = (), ipython: Any = None, streams: Sequence[int] = ()
+) -> NoReturn:
+    """`streams` are a script's standard input, output and error."""
+    link = exit_code = None
     try:
         channel = Channel(os.dup(0), os.dup(1))
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -49,10 +54,12 @@ def serve(imports: Sequence[str] = (), ipython: Any = None) -> NoReturn:
         for module in imports:
             importlib.import_module(module)
         frameworks.become_child()
-        if isinstance(job, CellJob):
-            _run_cell(job, link, ipython)
-        else:
+        if not isinstance(job, CellJob):
             replay.run(job, link)
+        elif job.look is None:
+            exit_code = _run_script(job, link, streams)
+        else:
+            _run_cell(job, job.look, link, ipython)
     except EOFError:
         pass
     except BaseException:
@@ -60,7 +67,10 @@ def serve(imports: Sequence[str] = (), ipython: Any = None) -> NoReturn:
             link.send(Failed(traceback.format_exc()))
     finally:
         # No atexit: it would clean up, say, a temporary folder that the notebook now owns.
-        os._exit(0)
+        if exit_code is None:
+            os._exit(0)
+    # Only Python's own shutdown closes every file, in every module and native library.
+    sys.exit(exit_code)
 
 
 def _prepare_process() -> None:
@@ -68,65 +78,75 @@ def _prepare_process() -> None:
     if hasattr(signal, "SIGBREAK"):  # the only interrupt that Windows can aim at one process
         signal.signal(signal.SIGBREAK, lambda *_: signal.raise_signal(signal.SIGINT))
     faulthandler.enable(2)
-    if hasattr(signal, "SIGUSR1"):
-        faulthandler.register(signal.SIGUSR1, 2)
+    if interrupts.STACK_SIGNAL is not None:
+        faulthandler.register(interrupts.STACK_SIGNAL, 2)
     # When memory runs out, Linux should end this process and not the kernel.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
 
 
-def _run_cell(job: CellJob, link: Link, ipython: Any) -> None:
+def _run_cell(job: CellJob, look: Look, link: Link, ipython: Any) -> None:
     watcher = Watcher(job.plan, link.send, link.interrupts)
-
-    def begin(phase: int) -> None:
-        watcher.beacon.set(phase)
-        link.send(PhaseBegan(watcher.now(), beacon.PHASES[phase]))
-
-    begin(beacon.LOADING)
+    _begin(beacon.LOADING, watcher, link)
     notes = job.shipment.surroundings.write()
-    sys.stdout, sys.stderr = (Stream(link, name, job.is_terminal) for name in ("stdout", "stderr"))
+    sys.stdout = Stream(link, "stdout", job.outlets[0].is_terminal)
+    sys.stderr = Stream(link, "stderr", job.outlets[1].is_terminal)
     link.take_over_input()
+    link.take_over_getpass()
     native_output = forward_descriptor(1, sys.stdout)
-    with contextlib.ExitStack() as stack:
-        namespace = _namespace(job, link, ipython, stack)
-        end = ChildEnd(namespace)
-        failures, _ = end.receive(
-            job.shipment.parcel, functools.partial(_kernel_function, end, link)
-        )
-        if failures:
-            link.ask("not rebuilt", failures)  # no answer comes if the cell needs one of them
-        for note in (*notes, *end.notes):
-            link.send(Note(watcher.now(), note))
-        del job.shipment
-
-        begin(beacon.RUNNING)
+    ipython = ipython or shell.create()
+    shell.connect(ipython, link, look)
+    with ipython.builtin_trap:
+        end = _load(job, ipython.user_ns, notes, watcher, link)
+        _begin(beacon.RUNNING, watcher, link)
         with watcher, interrupts.handled_by(link.interrupts.request):
-            outcome = execute(job.cell, namespace, _display)
+            outcome = execute(job.cell, ipython.user_ns, _display)
         if link.is_forked_copy:
             return
-        begin(beacon.RETURNING)
-        if job.look is None:
-            reply: Any = script_ending(outcome)
-            del outcome
-            _finalise(namespace)
-        else:
-            shell.finish(link, outcome)
-            reply = end.reply(outcome, job.cell.tree)
+        _begin(beacon.RETURNING, watcher, link)
+        shell.finish(link, outcome)
+        reply = end.reply(outcome, job.cell.tree)
     _flush_output(native_output)
     link.send(reply)
 
 
-def _namespace(job: CellJob, link: Link, ipython: Any, stack: contextlib.ExitStack) -> Any:
-    if job.look is None:
-        sys.modules["__main__"] = module = types.ModuleType("__main__")
-        sys.stdin = StandardInput()
-        module.__file__ = job.cell.filename
-        sys.path.insert(0, os.path.dirname(os.path.realpath(job.cell.filename)))
-        return vars(module)
-    ipython = ipython or shell.create()
-    shell.connect(ipython, link, job.look)
-    stack.enter_context(ipython.builtin_trap)
-    return ipython.user_ns
+def _run_script(job: CellJob, link: Link, streams: Sequence[int]) -> int:
+    watcher = Watcher(job.plan, link.send, link.interrupts)
+    _begin(beacon.LOADING, watcher, link)
+    notes = job.shipment.surroundings.write()
+    script.take_streams(streams, job.outlets)
+    if sys.stderr.isatty() and not sys.stdin.isatty():  # only the command can open /dev/tty
+        link.take_over_getpass()
+    namespace = script.become_main(job.cell.filename)
+    _load(job, namespace, notes, watcher, link)
+    _begin(beacon.RUNNING, watcher, link)
+    with watcher, interrupts.handled_by(link.interrupts.request):
+        outcome = execute(job.cell, namespace, _display)
+        on_interrupt = signal.getsignal(signal.SIGINT)
+    link.send(reply := script.ending(outcome))
+    if not link.is_forked_copy:
+        # The script runs on until its threads end. Python then calls this before the others.
+        atexit.register(_begin, beacon.RETURNING, watcher, link)
+    signal.signal(signal.SIGINT, on_interrupt)
+    return int(reply.value)
+
+
+def _begin(phase: int, watcher: Watcher, link: Link) -> None:
+    watcher.beacon.set(phase)
+    link.send(PhaseBegan(watcher.now(), beacon.PHASES[phase]))
+
+
+def _load(
+    job: CellJob, namespace: dict[str, Any], notes: list[str], watcher: Watcher, link: Link
+) -> ChildEnd:
+    end = ChildEnd(namespace)
+    failures, _ = end.receive(job.shipment.parcel, functools.partial(_kernel_function, end, link))
+    if failures:
+        link.ask("not rebuilt", failures)  # no answer comes if the cell needs one of them
+    for note in (*notes, *end.notes):
+        link.send(Note(watcher.now(), note))
+    del job.shipment
+    return end
 
 
 def _kernel_function(end: ChildEnd, link: Link, position: int) -> Any:
@@ -142,18 +162,6 @@ def _display(value: Any) -> None:
     from IPython.display import display
 
     display(value)
-
-
-def _finalise(namespace: dict[str, Any]) -> None:
-    """What Python does after a script: wait for threads, run atexit, and close open files."""
-    threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
-    for obj in gc.get_objects():
-        if type(obj) is io.TextIOWrapper:
-            with contextlib.suppress(Exception):
-                obj.flush()
-    namespace.clear()
-    gc.collect()
 
 
 def _flush_output(native_output: Any) -> None:

@@ -7,7 +7,6 @@ import asyncio
 import inspect
 import linecache
 import os
-import sys
 import traceback
 import types
 from collections.abc import Callable
@@ -49,23 +48,6 @@ def execute(cell: Cell, namespace: dict[str, Any], show: Callable[[Any], object]
         outcome.error_text = "".join(traceback.format_exception_only(error)).strip()
         outcome.user_line = _user_line(error.__traceback__)
     return outcome
-
-
-def script_ending(outcome: Outcome) -> Outcome:
-    """End as Python would. Nothing returns from a script but its exit code, as the value."""
-    error = outcome.error
-    if error is None:
-        return Outcome(0)
-    if isinstance(error, SystemExit):
-        code = error.code or 0
-        if not isinstance(code, int):
-            print(code, file=sys.stderr)
-            code = 1
-        return Outcome(code, error_text=outcome.error_text if code else None)
-    traceback.print_exception(error)
-    if isinstance(error, KeyboardInterrupt):
-        return Outcome(130, KeyboardInterrupt(), outcome.error_text, user_line=outcome.user_line)
-    return Outcome(1, error_text=outcome.error_text, user_line=outcome.user_line)
 
 
 def _assigned_name(statement: ast.stmt) -> str | None:

@@ -9,6 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+# What a scheduler or a closing terminal sends to a job.
+PASSED_ON = [
+    getattr(signal, name)
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+    if hasattr(signal, name)
+]
+# Asks for the child's stack. Not SIGUSR1, which scripts take as a warning of pre-emption.
+STACK_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
 _FIRMLY = 1000
 _PATIENCE_SECONDS = 3.0  # less than the guard's grace period
 

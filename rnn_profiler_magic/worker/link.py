@@ -68,14 +68,16 @@ class Link:
         return answer.get()
 
     def take_over_input(self) -> None:
-        def prompt(text: object, is_secret: bool) -> str:
-            answer = self.ask("input", (str(text), is_secret))
-            if isinstance(answer, BaseException):
-                raise answer
-            return str(answer)
+        builtins.input = lambda text="", /: self._prompt(text, False)
 
-        builtins.input = lambda text="", /: prompt(text, False)
-        getpass.getpass = lambda text="Password: ", *_, **__: prompt(text, True)
+    def take_over_getpass(self) -> None:
+        getpass.getpass = lambda prompt="Password: ", *_, **__: self._prompt(prompt, True)
+
+    def _prompt(self, text: object, is_secret: bool) -> str:
+        answer = self.ask("input", (str(text), is_secret))
+        if isinstance(answer, BaseException):
+            raise answer
+        return str(answer)
 
     def _send_text(self) -> None:
         text, self._unsent = "".join(self._unsent), []
@@ -122,23 +124,7 @@ class Stream(io.TextIOBase):
         return open(self.fileno(), "wb", buffering=0, closefd=False)
 
     def reconfigure(self, **options: Any) -> None:
-        """Scripts call this to ask for UTF-8 or line buffering, which is how it already is."""
-
-
-class StandardInput(io.TextIOBase):
-    """A script's sys.stdin. The real one carries the channel, so each line is asked for."""
-
-    def readable(self) -> bool:
-        return True
-
-    def readline(self, size: int | None = -1, /) -> str:  # type: ignore[override]
-        try:
-            return input() + "\n"
-        except EOFError:
-            return ""
-
-    def read(self, size: int | None = -1, /) -> str:
-        return "".join(self) if size is None or size < 0 else self.readline()
+        """Code calls this to ask for UTF-8 or line buffering, which is how it already is."""
 
 
 def forward_descriptor(fd: int, stream: Stream) -> threading.Thread:

@@ -44,12 +44,20 @@ class Look:
     figure_formats: tuple[str, ...] | None = None
 
 
+@dataclass(frozen=True)
+class Outlet:
+    """Where standard output or standard error ends up."""
+
+    is_terminal: bool
+    encoding: str = "utf-8"
+
+
 @dataclass
 class CellJob:
     cell: Cell
     plan: Plan
     look: Look | None  # None for a script
-    is_terminal: bool
+    outlets: tuple[Outlet, Outlet]
     shipment: Shipment
 
     def raw_parts(self) -> Iterator[memoryview]:

@@ -21,6 +21,8 @@ from typing import Any
 
 import psutil
 
+from .interrupts import PASSED_ON
+
 NUMBER = struct.Struct("<i")
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _POLL_SECONDS = 0.2
@@ -43,13 +45,13 @@ def main() -> None:
     control = socket.socket(fileno=control_fd)
     with contextlib.suppress(OSError):
         while _wait_for([control], kernel_pid):
-            _, pipes, _, _ = socket.recv_fds(control, 1, 3)
+            _, pipes, _, _ = socket.recv_fds(control, 1, 6)
             if not pipes:
                 break
             pid = os.fork()
             if pid == 0:
-                _become_child(control, pipes)
-                child.serve(ipython=ipython)
+                _become_child(control, pipes[:3])
+                child.serve(ipython=ipython, streams=pipes[3:])
             for pipe in pipes:
                 os.close(pipe)
             _supervise(pid, control, kernel_pid)
@@ -96,7 +98,8 @@ def _supervise(pid: int, control: socket.socket, kernel_pid: int) -> None:
     wake_up, signalled = os.pipe()
     os.set_blocking(signalled, False)
     signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    # A scheduler may signal every process of a job. Dying of that would kill the child at once.
+    before = {x: signal.signal(x, lambda *_: None) for x in (signal.SIGCHLD, *PASSED_ON)}
     try:
         control.sendall(NUMBER.pack(pid))
         while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
@@ -104,11 +107,12 @@ def _supervise(pid: int, control: socket.socket, kernel_pid: int) -> None:
                 raise ConnectionError("the kernel has gone")
             os.read(wake_up, 4096)
     finally:
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
         os.close(wake_up)
         os.close(signalled)
         _end_descendants()
+        for number, handler in before.items():
+            signal.signal(number, handler)
     control.sendall(NUMBER.pack(os.waitstatus_to_exitcode(ended[1])))
 
 
