@@ -178,7 +178,8 @@ class Profiler:
         paths = [x.path for x in resumed] + [x.path for x in saved]
         if ended.status != "ok" or not paths:
             return
-        if self._was_cut_short(ended):
+        # Code that catches an interrupt ends as if all were well.
+        if self._folder and cut_short_mark(self._folder).exists():
             self.record.note(
                 "Training was cut short, though no error came of it, so its snapshot is kept. "
                 f"Add `--resume` to continue from {paths[-1]}."
@@ -187,13 +188,6 @@ class Profiler:
         for path in set(paths):
             with contextlib.suppress(OSError):
                 os.remove(path)
-
-    def _was_cut_short(self, ended: e.Ended) -> bool:
-        """Code that catches an interrupt ends as if all were well."""
-        timeout, folder = self._options.timeout, self._folder
-        if timeout and ended.time_s >= timeout:  # it may have come between two fits
-            return True
-        return folder is not None and cut_short_mark(str(folder / folders.SNAPSHOT_NAME)).exists()
 
     def _compare(self, result: Result) -> None:
         options, record = self._options, self.record

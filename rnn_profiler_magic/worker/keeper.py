@@ -9,6 +9,7 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -139,7 +140,7 @@ class Keeper:
     def fit_ended(self, is_finished: bool) -> None:
         self._states = {}
         if self._plan.snapshot_path is not None:
-            mark = snapshots.cut_short_mark(self._plan.snapshot_path)
+            mark = snapshots.cut_short_mark(Path(self._plan.snapshot_path).parent)
             with contextlib.suppress(OSError):
                 mark.unlink() if is_finished else mark.touch()
 

@@ -94,9 +94,9 @@ class Schedule:
         self._spent_s += cost_s
 
 
-def cut_short_mark(path: str) -> Path:
+def cut_short_mark(folder: Path) -> Path:
     """A file that exists while the last fit is one that raised, which the cell may have caught."""
-    return Path(path).with_name("cut-short")
+    return folder / "cut-short"
 
 
 def save(
