@@ -95,7 +95,7 @@ class RnnProfileMagics(Magics):
         values = [shell.ev(expression) for expression in _expressions(line)]
         try:
             return preflight.check(*values)
-        except (TypeError, frameworks.Unsupported) as error:
+        except (TypeError, ValueError, frameworks.Unsupported) as error:
             raise UsageError(f"%rnncheck: {error}") from None
 
 
