@@ -167,8 +167,9 @@ class Comparer:
 
 
 def _difference(reference: list[Any] | None, predictions: list[Any] | None) -> float | None:
-    if not reference or not predictions:
+    if not reference or [x.shape for x in reference] != [x.shape for x in predictions or ()]:
         return None
+    assert predictions is not None
     return float(max(np.max(np.abs(a - b)) for a, b in zip(reference, predictions, strict=True)))
 
 

@@ -9,6 +9,7 @@ from . import frameworks
 from .analysis import verdicts
 from .analysis.verdicts import Verdict
 from .frameworks import feeds
+from .record.layers import Survey
 from .run import Displayable
 from .views import document, layers
 from .worker.survey import Data, look_at, survey
@@ -31,15 +32,26 @@ def check(model: Any, data: Any = None) -> Verdicts:
     `data` is what you would pass to fit: `x`, `(x, y)`, a dataset or a PyDataset. It is needed to
     judge masks, and to look inside a model that is not built yet.
     """
-    flavour = frameworks.flavour_of(model)
-    found = survey(
-        flavour,
-        model,
-        [] if data is None else [look_at(flavour, Data("data", _inputs(model, data)))],
-    )
+    return _verdicts(_survey(model, data))
+
+
+def _verdicts(found: Survey) -> Verdicts:
     result = Verdicts(verdicts.of_survey(found))
     result.problem = found.problem
     return result
+
+
+def _survey(model: Any, data: Any) -> Survey:
+    flavour = frameworks.flavour_of(model)
+    if data is None:
+        return survey(flavour, model, [])
+    feed, source = look_at(flavour, Data("data", _inputs(model, data)))
+    if feed.row_count == 0:
+        raise ValueError("the data is empty")
+    found = survey(flavour, model, [(feed, source)])
+    if found.problem and not survey(flavour, model, []).problem:
+        raise ValueError(f"the data does not fit the model: {found.problem}")
+    return found
 
 
 def _inputs(model: Any, data: Any) -> Any:
@@ -58,9 +70,21 @@ def _inputs(model: Any, data: Any) -> Any:
 def assert_cudnn(model: Any, data: Any = None) -> None:
     """Raise AssertionError unless every recurrent layer gets cuDNN on an NVIDIA GPU."""
     __tracebackhide__ = True  # pytest then points at the user's test
-    found = check(model, data)
+    surveyed = _survey(model, data)
+    found = _verdicts(surveyed)
     if found.problem and not found:
         raise AssertionError(str(found))
     if others := [verdict for verdict in found if verdict.kernel != "cudnn"]:
         head = f"{len(others)} of {len(found)} recurrent layers would not run on cuDNN:"
         raise AssertionError("\n".join([head, *map(str, others)]))
+    unread = [
+        layer.path
+        for layer in surveyed.layers
+        if not layer.mask_scans and (layer.masked or (layer.masked is None and surveyed.problem))
+    ]
+    if data is not None and unread:
+        cause = surveyed.problem or "this kind of data cannot be read without using it up"
+        raise ValueError(
+            f"the masks that reach {unread[0]} could not be checked: {cause.rstrip('.')}. "
+            "Pass the inputs as arrays, or no data to judge the layers alone"
+        )

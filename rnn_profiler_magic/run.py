@@ -71,7 +71,7 @@ class Run(Displayable):
     @property
     def layers(self) -> list[Verdict]:
         """A verdict for each recurrent layer of each model that was fitted."""
-        return [verdict for training in self._summary.trainings for verdict in training.verdicts]
+        return [verdict for training in self._summary.models for verdict in training.verdicts]
 
     @property
     def findings(self) -> list[Finding]:

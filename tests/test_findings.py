@@ -1,5 +1,6 @@
 """Each rule firing, staying quiet and lacking data, and what a trace can prove."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -119,9 +120,8 @@ def ids(**options):
 @pytest.mark.parametrize("name", CASES)
 def test_a_rule_fires_stays_quiet_and_never_guesses(name):
     firing, near_miss, unknown = CASES[name]
-    (finding,) = (each for each in records.run(**firing).findings if each.id == name)
-    assert finding.evidence
-    assert finding.edit
+    assert finding(name, **firing).evidence
+    assert finding(name, **firing).edit
     assert f"[{name}]" in str(records.run(**firing))
     assert name not in ids(**near_miss)
     assert name not in ids(**unknown)
@@ -153,11 +153,71 @@ def test_the_headline_names_the_first_finding():
     assert str(run).startswith("There is a GPU, but training ran on the CPU")
 
 
+def finding(name, **options):
+    return next(each for each in records.run(**options).findings if each.id == name)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "changes_maths"),
+    [
+        ({}, [], False),
+        ({"return_sequences": True}, [], True),  # a Flatten may follow
+        ({"return_sequences": True}, [layer("model/next", masked=True)], False),
+        ({"return_sequences": True}, [layer("model/next")], True),
+    ],
+)
+def test_moving_the_padding_keeps_the_maths_only_if_all_layers_skip_it(first, later, changes_maths):
+    layers = [dataclasses.replace(masked(1, 0, 0)[0], **first), *later]
+    assert finding("mask-rejected", layers=layers).changes_maths == changes_maths
+
+
+@pytest.mark.parametrize(
+    ("facts", "can_cut"),
+    [({}, True), ({"timesteps": 1010}, False), ({"return_sequences": False}, False)],
+)
+def test_windows_are_offered_only_to_a_model_that_keeps_its_length(facts, can_cut):
+    found = finding(
+        "long-sequence",
+        layers=[layer(**{"timesteps": 4040, "return_sequences": True, **facts})],
+        fit={"input_shape": (4040, 3), "target_shape": (4040, 1)},
+    )
+    assert ("x[:, :4000].reshape(-1, 100, 3)" in found.edit) == can_cut
+    assert (found.variant is not None) == can_cut
+
+
+def test_slow_callbacks_are_told_apart_by_when_they_run():
+    per_epoch = finding("slow-callbacks", extra=[e.EpochEnded(6.0, 1, 6, {}, 0.0, 9.0)])
+    assert "on_epoch_end" in per_epoch.edit
+    assert "once an epoch" in finding("slow-callbacks", **CASES["slow-callbacks"][0]).edit
+
+
+def test_fits_with_other_batch_sizes_are_not_pooled():
+    first = next(x for x in records.events() if isinstance(x, e.FitStarted))
+    run = records.run(fit={"batch_size": 2}, extra=[dataclasses.replace(first, fit=2)])
+    assert [each.id for each in run.findings] == ["small-batch"]
+    assert len(run.layers) == 1
+
+
+def test_runs_with_other_lengths_are_compared_in_timesteps():
+    longer = records.run(layers=[layer(timesteps=100)])
+    assert "2.00 times as many timesteps" in str(records.run().beside(longer))
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [("KeyError: 'acc'", None), ("errors_impl.InternalError: it failed", "gpu-out-of-memory")],
+)
+def test_the_log_explains_only_errors_of_native_code(error, cause):
+    log = "W op_kernel.cc:1] RESOURCE_EXHAUSTED: OOM when allocating tensor with shape[9] on GPU:0"
+    found = records.run(extra=[e.Ended(9.0, "error", True, error=error, log=log)]).diagnosis
+    assert (found and found.cause) == cause
+
+
 def test_time_and_memory_are_accounted_for():
     run = records.run()
     text = " ".join(str(run).split())
     assert sum(run._summary.seconds.values()) == pytest.approx(5.6)
-    assert "model 500 10 ms 10 ms 6,400 320,000" in text
+    assert "model 64 500 10 ms 10 ms 6,400 320,000" in text
     assert "live tensors 2.0 GiB GPU: framework's pool 6.0 GiB" in text
     assert "whole device 8.0 GiB" in text
 

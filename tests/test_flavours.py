@@ -116,6 +116,26 @@ def test_every_layer_is_found_and_the_model_is_unchanged(kernel):
     assert "without data" in kernel.eval("check(model)[0].notes[0]")
 
 
+def test_layers_that_are_called_by_hand(kernel):
+    kernel.run("""
+        class ByHand(layers.Layer):
+            def __init__(self):
+                super().__init__(name="hand")
+                self.twice, self.cell = layers.LSTM(3, name="twice"), layers.GRUCell(2, name="cell")
+            def call(self, inputs):
+                self.twice(inputs[:, :2])
+                mask = inputs[:, :, 0] > 0
+                last = self.twice(inputs, None, mask) if hasattr(keras, "ops") else self.twice(inputs, mask=mask)
+                return self.cell(last, [last[:, :2]])[0]
+        from rnn_profiler_magic import preflight
+        facts = preflight._survey(sequential(ByHand()), x).layers
+    """)
+    assert kernel.eval("[(x.path, x.family, x.timesteps, x.calls, x.masked) for x in facts]") == [
+        ("sequential/hand/twice", "lstm", 6, 2, True),
+        ("sequential/hand/cell", "loop", None, 1, None),
+    ]
+
+
 def test_the_framework_decides_and_not_the_rules(kernel):
     only(kernel, "keras3-tensorflow", "keras3-jax", "keras3-torch")
     kernel.run("""
@@ -185,6 +205,7 @@ dataset, generator = shuffled(), (batch for batch in [(tokens, targets)])
     )
     assert kernel.eval("order(dataset) == order(shuffled())")
     assert "not checked" in kernel.eval("str(check(model, generator)[0])")
+    assert "could not be checked" in kernel.attempt("assert_cudnn(model, generator)").traceback
     assert kernel.eval("len(list(generator))") == 1
 
 
@@ -217,6 +238,10 @@ def test_the_preflight_magic_and_assertion(kernel):
     assert "<table" in reply.of("execute_result")[0]["data"]["text/html"]
     assert "`unroll=False`" in kernel.attempt("assert_cudnn(models['a b'])").traceback
     kernel.run("assert_cudnn(sequential(layers.LSTM(2)), x)")
+    assert (
+        "does not fit" in kernel.attempt("check(sequential(layers.GRU(2)), x[..., :1])").traceback
+    )
+    assert "is empty" in kernel.attempt("check(models['a b'], x[:0])").traceback
     assert "expected a Keras model, not ndarray" in kernel.attempt("%rnncheck x").stderr
     assert "usage" in kernel.attempt("%rnncheck").stderr
 
@@ -242,6 +267,8 @@ def test_a_trace_shares_the_time_among_the_layers(kernel):
         "sequential/both/backward_light",
     ):
         assert min(costs[path]) > 0
+    if kernel.flavour in ("keras3-tensorflow", "tf_keras"):  # quick ops count too
+        assert costs["sequential/both/forward_light"][2] > 6 * 30
     assert "unattributed" in reply.report
     assert (
         kernel.eval(
@@ -256,12 +283,13 @@ def test_a_trace_shares_the_time_among_the_layers(kernel):
 def test_a_variant_replays_on_this_flavour(kernel):
     kernel.run("model = sequential(layers.GRU(2))")
     kernel.run(
-        "%%rnnprofile --compare batch=16+mixed_float16+steps_per_execution=2\nmodel.fit(x, y, "
+        "%%rnnprofile --compare batch=16+mixed_float16 steps_per_execution=2\nmodel.fit(x, y, "
         "verbose=0)"
     )
     assert kernel.eval(
         "[row.speedup is not None or row.result for row in last_run().comparison]"
-    ) == [True, True]
+    ) == [True, True, True]
+    assert kernel.eval("last_run().comparison[2].max_difference") < 1e-6
 
 
 def test_portable_predicts_the_same_and_asks_for_no_cudnn(kernel):

@@ -149,6 +149,42 @@ def test_findings_about_the_loop_come_from_real_timings(kernel, cell, expected):
     assert expected in findings(kernel)
 
 
+def test_models_of_one_name_are_told_apart(kernel):
+    kernel.run("""
+        %%rnnprofile --trace-steps 0
+        for _ in range(4):
+            keras.backend.clear_session()
+            sequential(layers.Flatten()).fit(x, y, 48, verbose=0)
+    """)
+    assert "retracing" not in findings(kernel)
+
+
+def test_text_and_several_inputs_replay(kernel):
+    kernel.run("""
+        import tensorflow as tf
+        words, series = keras.Input((1,), dtype="string"), keras.Input((6, 3))
+        extra = layers.Dense(1)(layers.StringLookup(vocabulary=["a"], output_mode="multi_hot")(words))
+        model = keras.Model([words, series], layers.Add()([layers.Dense(1)(series), extra]))
+        model.compile("sgd", "mse")
+        data = tf.data.Dataset.from_tensor_slices((([["a"]] * 48, x), x[..., :1])).batch(8)
+    """)
+    kernel.run("%%rnnprofile --compare steps_per_execution=2\nmodel.fit(data, verbose=0)")
+    assert rows(kernel)["steps_per_execution=2"]["status"] == "ok"
+    assert kernel.eval("last_run()._summary.main.fit.input_shape") == (6, 3)
+
+
+def test_a_layer_shared_between_submodels_has_one_cost(kernel):
+    kernel.run("""
+        from rnn_profiler_magic import frameworks
+        from rnn_profiler_magic.frameworks import costs, flavour
+        shared = layers.Dense(3, name="shared")
+        model = sequential(*(keras.Sequential([shared], name=name) for name in "ab"))
+        ops = [flavour.Op(f"{model.name}/{name}/shared/MatMul", 1.0) for name in "ab"]
+        (cost,) = costs.attribute(frameworks.flavour_of(model), model, ops, 1, 1).layers
+    """)
+    assert kernel.eval("cost.path.endswith('/a/shared'), cost.forward_s") == (True, 2.0)
+
+
 def test_an_ordinary_model_gets_no_warning(kernel):
     kernel.run(
         "%%rnnprofile\nsequential(layers.LSTM(32)).fit(np.tile(x, (20, 1, 1)), np.tile(y, (20, "

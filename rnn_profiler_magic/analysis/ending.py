@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 from ..record import events as e
 from . import words
 from .diagnosis import Diagnosis, diagnose, diagnose_as
 from .finding import Finding
 from .summary import Summary
 
+_NO_CAUSE = ("none", "unknown")
 _KEPT = "Its work so far is kept."
 _UNTOUCHED = "The notebook's variables are untouched."
+# A framework raises these when its native code fails, and leaves the reason in the log.
+_NATIVE_ERROR = re.compile(
+    r"[\w.]*(?:Internal|Unknown|FailedPrecondition|Unimplemented|XlaRuntime|JaxRuntime)Error"
+)
 
 
 def diagnosis_of(ended: e.Ended | None) -> Diagnosis | None:
@@ -18,8 +25,11 @@ def diagnosis_of(ended: e.Ended | None) -> Diagnosis | None:
         return None
     text = f"{ended.log}\n{ended.error or ''}"
     if ended.status == "error":
+        error = ended.error or ""
+        if not _NATIVE_ERROR.match(error) and diagnose(error).cause in _NO_CAUSE:
+            return None  # whatever the log holds, training survived it
         found = diagnose(text)
-        return None if found.cause in ("none", "unknown") else found
+        return None if found.cause in _NO_CAUSE else found
     if ended.seen_cause:
         return diagnose_as(ended.seen_cause, text, ended.returncode)
     if ended.status == "crashed":
@@ -81,6 +91,10 @@ def _headline(summary: Summary, findings: list[Finding]) -> str:
     if ended.status != "ok":
         return _failure(summary, ended, took)
     main = summary.main
+    if summary.record.last(e.Resumed) and not any(x.steps for x in summary.trainings):
+        return f"The cell ran in {took}. Its snapshot had finished training, so no step was left."
+    if main is None and summary.record.last(e.Surveyed):  # --resume skipped its fits
+        return f"The cell ran in {took} and trained nothing."
     if main is None:
         return (
             f"The cell ran in {took} and did not call fit, so only CPU, GPU and memory "

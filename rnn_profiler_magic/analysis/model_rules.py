@@ -130,8 +130,11 @@ def long_sequence(summary: Summary, training: Training) -> Finding | None:
         edit = "shorten them first, for example with `Conv1D(…, strides=4)` or `AveragePooling1D`"
         return Finding("long-sequence", title, evidence, edit, True, rank=2)
     kept = timesteps - timesteps % _WINDOW
-    shape = ", ".join(map(str, (-1, _WINDOW, *(fit.input_shape or ())[1:])))
-    edit = f"cut them into windows: `x = x[:, :{kept}].reshape({shape})`, and `y` likewise"
+    shape = (_WINDOW, *(fit.input_shape or ())[1:])
+    edit = (
+        f"cut them into windows: `x = x[:, :{kept}].reshape{(-1, *shape)}`, `y` likewise, "
+        f"and `Input({shape})` in the model"
+    )
     rank = 20 if (training.batch_size or SMALL_BATCH) < SMALL_BATCH else 2
     return Finding(
         "long-sequence", title, evidence, edit, True, variant=f"window={_WINDOW}", rank=rank
@@ -139,10 +142,13 @@ def long_sequence(summary: Summary, training: Training) -> Finding | None:
 
 
 def can_cut_into_windows(training: Training) -> bool:
+    """Only a model that keeps its timesteps from input to target works on any length."""
     inputs, targets = training.fit.input_shape, training.fit.target_shape
-    return (
-        bool(inputs and targets and inputs[0] and inputs[0] == targets[0])
-        and not training.is_stateful
+    if not (inputs and targets and inputs[0] and inputs[0] == targets[0]):
+        return False
+    return all(
+        layer.return_sequences and not layer.stateful and layer.timesteps in (None, inputs[0])
+        for layer in training.layers
     )
 
 
@@ -201,7 +207,7 @@ def tiny_model(summary: Summary, training: Training) -> Finding | None:
 def _multiplications(layer: LayerFacts) -> int:
     gates = {"gru": 3, "simple": 1}.get(layer.family, 4)
     units = layer.units or 0
-    return (layer.timesteps or 0) * gates * units * (units + (layer.input_size or 0))
+    return layer.calls * (layer.timesteps or 0) * gates * units * (units + (layer.input_size or 0))
 
 
 def input_bound(summary: Summary, training: Training) -> Finding | None:
@@ -214,12 +220,14 @@ def input_bound(summary: Summary, training: Training) -> Finding | None:
         or not _has_enough_steps(training)
     ):
         return None
+    once = "if the batches are the same in every epoch, prepare them once, before fit"
     edits = {
-        "dataset": "add `num_parallel_calls=tf.data.AUTOTUNE` to `map`, and `.cache()` after it"
-        + ("" if fit.prefetches else "; end the pipeline with `.prefetch(tf.data.AUTOTUNE)`"),
-        "sequence": "pass `workers=4` to the PyDataset, or prepare the batches once, before fit",
+        "dataset": "add `num_parallel_calls=tf.data.AUTOTUNE` to `map`"
+        + ("" if fit.prefetches else "; end the pipeline with `.prefetch(tf.data.AUTOTUNE)`")
+        + "; put `.cache()` before the first step that shuffles, repeats or draws random numbers",
+        "sequence": f"pass `workers=4` to the PyDataset; {once}",
     }
-    edit = edits.get(fit.data_kind, "prepare the batches once, or use a PyDataset with `workers=4`")
+    edit = edits.get(fit.data_kind, f"use a PyDataset with `workers=4`; {once}")
     evidence = (
         f"{words.share(part)} of the time of steady steps was spent waiting for the next batch."
     )
@@ -241,7 +249,10 @@ def slow_callbacks(summary: Summary, training: Training) -> Finding | None:
     evidence = (
         f"Callbacks took {words.seconds(spent)}, {words.share(spent / total)} of the training loop."
     )
-    edit = "do their work less often, such as once an epoch, and use `verbose=2`"
+    if sum(each.callbacks_s for each in summary.trainings) > spent / 2:
+        edit = "do their work less often, such as once an epoch, and use `verbose=2`"
+    else:
+        edit = "do the work of `on_epoch_end` only every few epochs, or on less data"
     return Finding(
         "slow-callbacks",
         "Training waits for its callbacks",
@@ -268,7 +279,7 @@ def retracing(summary: Summary, training: Training) -> Finding | None:
             "retracing", title, evidence, "call `compile` once, before the loop", True, rank=rank
         )
     edit = "pad the batches to one length, or to a few"
-    return Finding("retracing", title, evidence, edit, False, rank=rank)
+    return Finding("retracing", title, evidence, edit, True, rank=rank)
 
 
 def device_hopping(summary: Summary, training: Training) -> Finding | None:

@@ -65,6 +65,9 @@ def has_no_kernel(survey: Survey, layer: LayerFacts) -> Reason | None:
     if layer.family == "conv":
         text = f"cuDNN has no kernel for {layer.cell_name}."
         return _no_kernel(text, "TimeDistributed(Conv…)` followed by `LSTM", True)
+    if layer.family == "loop":
+        text = f"Your own loop calls this {layer.cell_name} step by step, which cuDNN cannot do."
+        return _no_kernel(text, "LSTM" if layer.cell_name == "LSTMCell" else "GRU", True)
     if layer.family == "cell":
         cells = set((layer.cell_name or "").split(", "))
         text = f"`RNN({layer.cell_name})` runs its cell step by step, which cuDNN cannot do."
@@ -129,7 +132,7 @@ def is_on_cpu(layer: LayerFacts) -> bool:
     return (layer.device or "").startswith("CPU")
 
 
-def of_masks(layer: LayerFacts) -> Iterator[Reason]:
+def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
     for scan in layer.mask_scans:
         if scan.bad_rows:
             fixes = [
@@ -140,8 +143,13 @@ def of_masks(layer: LayerFacts) -> Iterator[Reason]:
                 *(["keep the mask value out of real timesteps"] * bool(scan.holed)),
                 *(["drop the empty sequences"] * bool(scan.empty)),
             ]
-            changes_maths = bool(scan.holed or scan.empty)
+            changes_maths = bool(scan.holed or scan.empty) or _padding_may_matter(survey)
             yield Reason("mask-rejected", _mask_text(scan), "; ".join(fixes), changes_maths)
+
+
+def _padding_may_matter(survey: Survey) -> bool:
+    """A layer that ignores the mask sees where the padding is, if it is handed a sequence."""
+    return survey.layers[-1].return_sequences or not all(x.masked for x in survey.layers)
 
 
 def _mask_text(scan: MaskScan) -> str:

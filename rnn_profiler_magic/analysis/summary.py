@@ -15,7 +15,7 @@ from .verdicts import Verdict
 
 @dataclass
 class Training:
-    """All the fits of one model."""
+    """The fits of one model that are alike in their layers, batch size and kind of data."""
 
     fit: e.FitStarted  # the latest
     fits: int = 0
@@ -105,7 +105,6 @@ class Summary:
         self.environment = {k: v for x in record.all(e.Environment) for k, v in x.facts.items()}
         self.notes = list(dict.fromkeys(note.text for note in record.all(e.Note)))
         self.gpus = {gpu.index: GpuUse(gpu) for gpu in self.found.gpus}
-        self.trainings: list[Training] = []
         self.seconds: dict[str, float] = dict.fromkeys(_PARTS, 0.0)
         self.peak_ram_bytes: int | None = None
         self.peak_tensors_bytes: int | None = None
@@ -113,7 +112,8 @@ class Summary:
         self.last_progress: e.Progress | None = None
         self.total_s = 0.0
         self._by_fit: dict[int, Training] = {}
-        self._surveys: dict[str, Survey] = {}
+        self._by_kind: dict[object, Training] = {}
+        self._surveys: dict[tuple[str, int], Survey] = {}
         self._readings: list[e.Sample] = []
         self._phase = e.PhaseBegan(0.0, "starting")
         for event in record:
@@ -122,6 +122,20 @@ class Summary:
                 break
         self._add(e.PhaseBegan(self.total_s, "done"))
         self.seconds["rest of the cell"] = max(0.0, self.total_s - sum(self.seconds.values()))
+
+    @property
+    def trainings(self) -> list[Training]:
+        return list(self._by_kind.values())
+
+    @property
+    def models(self) -> list[Training]:
+        """One training for each table of layers: the traced one, or else the latest."""
+        found: dict[object, Training] = {}
+        for training in self.trainings:
+            key = _model_key(training.fit, training.survey)
+            if key not in found or not found[key].traced:
+                found[key] = training
+        return list(found.values())
 
     @property
     def main(self) -> Training | None:
@@ -151,7 +165,7 @@ class Summary:
                     self.seconds["hand-over"] += event.time_s - self._phase.time_s
                 self._phase = event
             case e.Surveyed():
-                self._surveys[event.model] = event.survey
+                self._surveys[event.model, event.model_number] = event.survey
             case e.FitStarted():
                 self._add_fit(event)
             case e.FitEnded():
@@ -160,17 +174,12 @@ class Summary:
             case e.Traced() if event.fit in self._by_fit:
                 self._by_fit[event.fit].traced = event
             case e.Retried():  # the report is about the attempt that counted
-                self.trainings, self._by_fit = [], {}
+                self._by_kind, self._by_fit = {}, {}
 
     def _add_fit(self, fit: e.FitStarted) -> None:
-        survey = self._surveys.get(fit.model)
-        # Models of one name are one model, unless their layers differ, as in a search.
-        training = next(
-            (x for x in self.trainings if x.fit.model == fit.model and _alike(x.survey, survey)),
-            None,
-        )
-        if training is None:
-            self.trainings.append(training := Training(fit))
+        survey = self._surveys.get((fit.model, fit.model_number))
+        key = (_model_key(fit, survey), fit.data_kind, fit.batch_size, fit.steps_per_execution)
+        training = self._by_kind.setdefault(key, Training(fit))
         training.fit, training.survey = fit, survey
         training.fits += 1
         self._by_fit[fit.fit] = training
@@ -239,8 +248,6 @@ def _larger(known: int | None, new: int | None) -> int | None:
     return known if new is None else max(known or 0, new)
 
 
-def _alike(first: Survey | None, second: Survey | None) -> bool:
-    def layers(survey: Survey | None) -> object:
-        return survey and [(x.path, x.units, x.unusual, x.timesteps) for x in survey.layers]
-
-    return layers(first) == layers(second)
+def _model_key(fit: e.FitStarted, survey: Survey | None) -> object:
+    layers = survey and tuple((x.path, x.units, x.unusual, x.timesteps) for x in survey.layers)
+    return fit.model, fit.model_number, layers

@@ -76,7 +76,7 @@ def why_not(edits: Edits, training: Training, summary: Summary) -> str | None:
         return "the model is stateful, so its rows and their order are fixed"
     if "window" in edits:
         if not can_cut_into_windows(training):
-            return "windows need a target for each timestep, and sequences of one length"
+            return "windows need a target for each timestep, and one length from input to output"
         if edits["window"] >= ((fit.input_shape or (0,))[0] or 0):
             return f"the sequences have only {(fit.input_shape or (0,))[0]} timesteps"
     elif fit.samples and edits.get("batch", 0) > fit.samples:

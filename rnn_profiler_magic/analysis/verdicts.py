@@ -60,7 +60,7 @@ def _predicted(survey: Survey, layer: LayerFacts) -> Verdict:
 
 def _kernel(survey: Survey, layer: LayerFacts) -> tuple[str, list[Reason]]:
     reasons = [*why.of_arguments(survey, layer), *why.of_context(survey, layer)]
-    masks = list(why.of_masks(layer))
+    masks = list(why.of_masks(survey, layer))
     if layer.error:
         return "error", [why.of_error(survey, layer), *reasons]
     if layer.reaches_cudnn is None:

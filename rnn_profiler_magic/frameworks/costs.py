@@ -19,9 +19,10 @@ def attribute(flavour: Flavour, model: Any, ops: list[Op], steps: int, fit: int)
     """Where the trace has GPU kernels their time counts, and otherwise the time of CPU ops."""
     inner: dict[str, dict[str, str]] = collections.defaultdict(dict)
     ends = {path for path, _ in layers.recurrent(flavour, model)}  # a cell counts as its layer
-    for path, layer in layers.walk(flavour, model):
-        if layer is not model:
-            inner[path.removesuffix(f"/{layer.name}")][layer.name] = path
+    walked = list(layers.walk(flavour, model))
+    first_path = {id(layer): path for path, layer in walked}  # a shared layer has several
+    for path, layer in walked:
+        inner[path] = {x.name: first_path[id(x)] for x in layers.children(flavour, layer)}
 
     @functools.cache
     def owner(scope: str) -> str | None:
@@ -54,13 +55,12 @@ def attribute(flavour: Flavour, model: Any, ops: list[Op], steps: int, fit: int)
         )
 
     rest = cost("", by_layer.pop(None, []))
-    order = [path for path, _ in layers.walk(flavour, model)]
     waits = [op.seconds for op in ops if op.is_input and not op.on_gpu]
     return Traced(
         0.0,
         fit,
         steps,
-        tuple(cost(path, by_layer[path]) for path in order if path in by_layer),
+        tuple(cost(path, by_layer[path]) for path, _ in walked if path in by_layer),
         rest.forward_s + rest.backward_s,
         sum(waits) / steps if waits else None,
         has_kernels,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,6 +38,22 @@ def leaves(nest: Any) -> list[Any]:
     found: list[Any] = []
     map_nest(found.append, nest)
     return found
+
+
+def length_of(shape: Any) -> float:
+    """Of a batch's sequences. An open length counts as longer than any other."""
+    return 0 if len(shape) < 2 else math.inf if shape[1] is None else shape[1]
+
+
+def sequences_in(nest: Any) -> Any:
+    """Of several inputs or targets, the one that is most like a batch of sequences."""
+    return max(leaves(nest), key=lambda x: (len(x.shape) > 2, length_of(x.shape)), default=None)
+
+
+def for_keras(array: Any) -> Any:
+    """Keras 3 takes text only as a TensorFlow tensor."""
+    tensorflow = sys.modules.get("tensorflow")
+    return tensorflow.constant(array) if tensorflow and array.dtype.kind in "OSU" else array
 
 
 def _is_plain_data(nest: Any) -> bool:

@@ -40,6 +40,7 @@ class Flavour(abc.ABC):
     backend_package: str
     cuda_install: str
     keeps_open_sizes = False  # whether a dry run can do without making up a sequence length
+    skips_quick_ops = False  # whether a trace leaves them out, unless it is asked for every op
 
     def __init__(self, keras: Any) -> None:
         self.keras = keras
@@ -125,7 +126,7 @@ class Flavour(abc.ABC):
     def is_cuda_build(self) -> bool: ...
 
     @abc.abstractmethod
-    def start_trace(self, model: Any) -> Tracer: ...
+    def start_trace(self, model: Any, every_op: bool) -> Tracer: ...
 
     def versions(self) -> dict[str, str]:
         backend = sys.modules[self.backend_package]

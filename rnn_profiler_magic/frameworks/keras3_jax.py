@@ -104,5 +104,5 @@ class Adapter(Flavour):
                 found["cudnn"] = cudnn_version(cuda.cudnn_get_version())
         return found
 
-    def start_trace(self, model: Any) -> Tracer:
+    def start_trace(self, model: Any, every_op: bool) -> Tracer:
         return JaxTracer(model)

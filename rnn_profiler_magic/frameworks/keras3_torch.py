@@ -121,7 +121,7 @@ class Adapter(Flavour):
                 found["cudnn"] = cudnn_version(torch.backends.cudnn.version())
         return found
 
-    def start_trace(self, model: Any) -> Tracer:
+    def start_trace(self, model: Any, every_op: bool) -> Tracer:
         if model.jit_compile:
             raise Unsupported("the hooks that it needs would make torch.compile start over")
         return TorchTracer(model, self.sublayers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..ownership import is_users
@@ -19,10 +19,14 @@ def walk(flavour: Flavour, model: Any) -> Iterator[tuple[str, Any]]:
         if id(layer) not in seen:
             seen.add(id(layer))
             yield path, layer
-            for inner in directions(flavour, layer) or flavour.sublayers(layer):
+            for inner in children(flavour, layer):
                 yield from visit(f"{path}/{inner.name}", inner)
 
     return visit(model.name, model)
+
+
+def children(flavour: Flavour, layer: Any) -> Sequence[Any]:
+    return directions(flavour, layer) or flavour.sublayers(layer)
 
 
 def directions(flavour: Flavour, layer: Any) -> list[Any]:
@@ -34,6 +38,17 @@ def directions(flavour: Flavour, layer: Any) -> list[Any]:
 
 def recurrent(flavour: Flavour, model: Any) -> list[tuple[str, Any]]:
     return [pair for pair in walk(flavour, model) if isinstance(pair[1], flavour.keras.layers.RNN)]
+
+
+def loose_cells(flavour: Flavour, model: Any) -> list[LayerFacts]:
+    """Keras's cells that no RNN layer holds: the user's own loop calls them."""
+    held = {id(x) for _, layer in recurrent(flavour, model) for _, x in walk(flavour, layer)}
+    return [
+        LayerFacts(path, type(cell).__name__, "loop", name, dtype=str(cell.compute_dtype))
+        for path, cell in walk(flavour, model)
+        if id(cell) not in held
+        and (name := keras_class(cell).__name__) in ("LSTMCell", "GRUCell", "SimpleRNNCell")
+    ]
 
 
 def weight_shapes(layer: Any) -> list[tuple[int, ...]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class _Spy:
         original, both = layer.call, layers.directions(self.flavour, layer)
 
         def call(*args: Any, **options: Any) -> Any:
+            args, options = _by_name(original, args, options)
             this = self._begin(args, options)
             before = [len(self.calls.get(id(each), ())) for each in both]
             try:
@@ -78,6 +80,15 @@ class _Spy:
         return this
 
 
+def _by_name(call: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """All arguments but the first as keywords, so that a mask is found however it was passed."""
+    parameters = inspect.signature(call).parameters.values()
+    names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+    if len(args) > len(names):
+        return args, options
+    return args[:1], options | dict(zip(names[1:], args[1:], strict=False))
+
+
 def survey(flavour: Flavour, model: Any, data: Sequence[tuple[Feed, Any]]) -> Survey:
     """`data` pairs each Feed with what it was made from."""
     inputs, knows_lengths = _input_specs(flavour, model, data[0][0] if data else None)
@@ -98,6 +109,7 @@ def survey(flavour: Flavour, model: Any, data: Sequence[tuple[Feed, Any]]) -> Su
         except Exception as error:
             problem = first_line(error)
         in_context = set(spy.calls)
+        problem = problem or _wrong_width(found, spy)
         for (_, layer), facts in zip(found, described, strict=True):
             if id(layer) not in spy.calls and facts.family in ("lstm", "gru", "legacy"):
                 _try_alone(flavour, layer)
@@ -113,10 +125,21 @@ def survey(flavour: Flavour, model: Any, data: Sequence[tuple[Feed, Any]]) -> Su
         str(flavour.keras.__version__),
         getattr(model, "jit_compile", False) is True,
         bool(getattr(model, "_run_eagerly", False)),
-        tuple(results),
+        (*results, *layers.loose_cells(flavour, model)),
         problem if found or not model.built else None,
         flavour.outer_device(),
     )
+
+
+def _wrong_width(found: list[tuple[str, Any]], spy: _Spy) -> str | None:
+    """The cuDNN path finds this out only when it runs."""
+    for path, layer in found:
+        if layers.family(layer) in ("lstm", "gru") and layer.built:
+            width = layer.cell.kernel.shape[0]
+            for call in spy.calls.get(id(layer), ()):
+                if call.shape[-1] not in (None, width):
+                    return f"{path} takes {width} features, and gets {call.shape[-1]}"
+    return None
 
 
 def first_line(error: BaseException) -> str:
@@ -182,7 +205,8 @@ def _with_calls(
 ) -> LayerFacts:
     if not calls:
         return facts
-    shape = calls[0].shape if in_context else (None, None, None)
+    longest = max((call.shape for call in calls), key=feeds.length_of)
+    shape = longest if in_context else (None, None, None)
     return dataclasses.replace(
         facts,
         input_size=shape[-1],
@@ -191,6 +215,7 @@ def _with_calls(
         reaches_cudnn=all(call.reached_cudnn for call in calls),
         error=next((call.error for call in calls if call.error), None),
         masked=any(call.mask_position is not None for call in calls) if in_context else None,
+        calls=len(calls),
     )
 
 

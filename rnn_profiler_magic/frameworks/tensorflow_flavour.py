@@ -27,6 +27,7 @@ class TensorFlowFlavour(Flavour):
     backend_package = "tensorflow"
     cuda_install = "pip install 'tensorflow[and-cuda]'"
     keeps_open_sizes = True
+    skips_quick_ops = True
     _outer_device = ""
 
     @contextlib.contextmanager
@@ -128,8 +129,8 @@ class TensorFlowFlavour(Flavour):
         names = {"cuda": "cuda_version", "cudnn": "cudnn_version"}
         return super().versions() | {k: str(built[v]) for k, v in names.items() if v in built}
 
-    def start_trace(self, model: Any) -> Tracer:
-        return TensorFlowTracer()
+    def start_trace(self, model: Any, every_op: bool) -> Tracer:
+        return TensorFlowTracer(every_op)
 
 
 def _short_name(device: str) -> str | None:

@@ -17,10 +17,20 @@ _NAME_AND_TYPE = re.compile(r"([^:\s]+):(\w+)")
 _INPUT_OPS = ("IteratorGetNext", "MultiDeviceIteratorGetNext")
 
 
+class _Level:
+    """TensorFlow 2.22 takes a plain int for a bool, and then ignores the option."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def __index__(self) -> int:
+        return self._level
+
+
 class TensorFlowTracer:
-    def __init__(self) -> None:
+    def __init__(self, every_op: bool) -> None:
         self._folder = xplane.new_folder()
-        options = tf.profiler.experimental.ProfilerOptions(2, 0, 1)
+        options = tf.profiler.experimental.ProfilerOptions(_Level(3) if every_op else 2, 0, 1)
         tf.profiler.experimental.start(self._folder.name, options)
 
     def stop(self) -> list[Op]:

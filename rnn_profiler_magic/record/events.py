@@ -83,7 +83,7 @@ class FitStarted(Event):
     data_kind: str = "unknown"  # "arrays", "dataset", "sequence" or "generator"
     samples: int | None = None
     batch_size: int | None = None
-    input_shape: tuple[int | None, ...] | None = None  # of one sample of the first input
+    input_shape: tuple[int | None, ...] | None = None  # of one sample of the sequence input
     target_shape: tuple[int | None, ...] | None = None
     steps_per_execution: int = 1
     parameters: int | None = None
@@ -91,6 +91,7 @@ class FitStarted(Event):
     prefetches: bool | None = None
     gpus: tuple[str, ...] | None = None  # the framework's GPUs: UUIDs, or "" where unknown
     why_no_gpu: str | None = None
+    model_number: int = 0  # tells apart models of one name
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +99,7 @@ class Surveyed(Event):
     fit: int
     model: str
     survey: Survey
+    model_number: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +147,7 @@ class Traced(Event):
     input_s: float | None
     on_gpu: bool
     unattributed_cudnn: bool  # a cuDNN RNN op ran that names no layer
+    skips_quick_ops: bool = False  # then small layers seem cheaper than they are
 
 
 @dataclass(frozen=True, slots=True)

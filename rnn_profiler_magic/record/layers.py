@@ -27,11 +27,13 @@ class MaskScan:
 class LayerFacts:
     path: str
     class_name: str
-    family: str  # "lstm", "gru", "legacy" (CuDNNLSTM, CuDNNGRU), "simple", "conv" or "cell"
+    # "lstm", "gru", "legacy" (CuDNNLSTM, CuDNNGRU), "simple", "conv", "cell" (in an RNN layer)
+    # or "loop" (a cell outside one)
+    family: str
     cell_name: str | None = None
     units: int | None = None
     input_size: int | None = None
-    timesteps: int | None = None
+    timesteps: int | None = None  # of its longest call
     dtype: str | None = None
     device: str | None = None  # only where a device scope asks for one
     weights_device: str | None = None  # only where the weights are pinned to one
@@ -46,6 +48,7 @@ class LayerFacts:
     error: str | None = None  # what that dispatch raised
     masked: bool | None = None
     mask_scans: tuple[MaskScan, ...] = ()
+    calls: int = 1  # in one forward pass
 
 
 @dataclass(frozen=True, slots=True)

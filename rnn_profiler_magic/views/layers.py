@@ -13,6 +13,10 @@ from . import document as d
 MAX_ROWS = 40
 _TONES = {"cudnn": "good", "generic": "warning", "mixed": "warning", "error": "bad"}
 _SIGNS = {"cudnn": "✓", "generic": "▲", "mixed": "▲", "error": "✕"}
+_QUICK_OPS = (
+    "To keep the trace small, TensorFlow's quickest ops were left out of these times, so a small "
+    "layer seems cheaper than it is. `--trace-steps 1` includes them, up to 1,000 timesteps."
+)
 
 
 def blocks(verdicts: Sequence[Verdict], traced: Traced | None = None) -> Iterator[d.Block]:
@@ -26,6 +30,8 @@ def blocks(verdicts: Sequence[Verdict], traced: Traced | None = None) -> Iterato
     yield d.Table([*columns, "Why, and the edit"], [_row(v, traced) for v in shown], has_prose=True)
     if len(shown) < len(verdicts):
         yield d.Paragraph(f"`run.layers` has the other {len(verdicts) - len(shown)}.", True)
+    if traced and traced.skips_quick_ops:
+        yield d.Paragraph(_QUICK_OPS, is_faint=True)
 
 
 def _row(verdict: Verdict, traced: Traced | None) -> list[str | d.Mark]:

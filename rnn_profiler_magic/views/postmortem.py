@@ -12,7 +12,7 @@ from . import document as d
 
 
 def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d.Block]:
-    yield d.Paragraph(f"{diagnosis.summary} (`{diagnosis.cause}`)")
+    yield d.Paragraph(f"{_worded_for(summary, diagnosis.summary)} (`{diagnosis.cause}`)")
     if facts := list(_facts(summary, ended, diagnosis)):
         yield d.Items(facts)
     if diagnosis.evidence:
@@ -20,12 +20,18 @@ def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d
     if diagnosis.cause == "unknown" and diagnosis.log.strip():
         yield d.Verbatim(diagnosis.log[-4000:])
     yield d.Heading("Next steps, most likely first")
-    yield d.Items(diagnosis.next_steps, is_numbered=True)
+    yield d.Items([_worded_for(summary, step) for step in diagnosis.next_steps], is_numbered=True)
     if diagnosis.log.strip():
         yield d.Folded("The log", [d.Verbatim(diagnosis.log)], in_text=False)
     if diagnosis.noise.strip():
         yield d.Folded("Harmless lines of the log", [d.Verbatim(diagnosis.noise)], in_text=False)
     yield d.Folded("For a bug report", [d.Verbatim(bug_report(summary, ended, diagnosis))])
+
+
+def _worded_for(summary: Summary, text: str) -> str:
+    if "script" not in summary.environment:
+        return text
+    return text.replace("the cell", "the script").replace("%%rnnprofile", "rnnprofile run")
 
 
 def _facts(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[str]:

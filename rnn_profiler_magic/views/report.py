@@ -143,17 +143,17 @@ def _variant_row(row: variants.Comparison) -> list[str]:
     ]
 
 
-def _shown(summary: Summary) -> list[Training]:
-    slowest = sorted(summary.trainings, key=lambda x: -(x.steady_s + x.warm_up_s))[:_MAX_MODELS]
-    return [x for x in summary.trainings if any(x is each for each in slowest)]
+def _shown(trainings: list[Training]) -> list[Training]:
+    slowest = sorted(trainings, key=lambda x: -(x.steady_s + x.warm_up_s))[:_MAX_MODELS]
+    return [x for x in trainings if any(x is each for each in slowest)]
 
 
 def _layers(summary: Summary) -> Iterator[d.Block]:
-    for training in _shown(summary):
+    for training in _shown(summary.models):
         if training.survey is not None:
             yield d.Heading(f"Recurrent layers of {training.fit.model[:80]}")
             yield from layers.blocks(training.verdicts, training.traced)
-    if (hidden := len(summary.trainings) - _MAX_MODELS) > 0:
+    if (hidden := len(summary.models) - _MAX_MODELS) > 0:
         yield d.Paragraph(f"`run.layers` also has {words.count(hidden, 'quicker model')}.", True)
 
 
@@ -199,9 +199,12 @@ def _details(summary: Summary) -> Iterator[d.Block]:
         if spent
     ]
     inner: list[d.Block] = [d.Table(["Part", "Time", "Share"], rows)]
-    if trainings := _shown(summary):
-        rows = [[x.fit.model[:80], f"{x.steps:,}", *speed(x).values()] for x in trainings]
-        inner.append(d.Table(["Model", "Steps", *speed(trainings[0])], rows))
+    if trainings := _shown(summary.trainings):
+        rows = [
+            [x.fit.model[:80], words.number(x.batch_size), f"{x.steps:,}", *speed(x).values()]
+            for x in trainings
+        ]
+        inner.append(d.Table(["Model", "Batch", "Steps", *speed(trainings[0])], rows))
     inner.append(d.Table(["Memory and load", "Reading"], list(memory(summary).items())))
     title = "Where the time and memory went"
     if main and main.median_step_s:
@@ -243,8 +246,10 @@ def side_by_side(first: Summary, second: Summary) -> list[d.Block]:
 def _speed_change(first: Training | None, second: Training | None) -> str:
     if not (first and second and first.samples_per_s and second.samples_per_s):
         return "The two runs' speeds cannot be compared: one has no steady steps."
-    ratio = second.samples_per_s / first.samples_per_s
-    return f"The second run trained {ratio:.2f} times as many samples per second as the first."
+    ratio, unit = second.samples_per_s / first.samples_per_s, "samples"
+    if first.timesteps and second.timesteps and first.timesteps != second.timesteps:
+        ratio, unit = ratio * second.timesteps / first.timesteps, "timesteps"
+    return f"The second run trained {ratio:.2f} times as many {unit} per second as the first."
 
 
 def _changed_verdicts(first: Training | None, second: Training | None) -> Iterator[d.Block]:

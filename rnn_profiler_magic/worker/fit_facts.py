@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import itertools
 import math
+import weakref
 from typing import Any
 
 from ..frameworks import feeds, layers
@@ -12,6 +14,9 @@ from ..frameworks.feeds import Feed
 from ..frameworks.flavour import Flavour, gpu_uuid
 from ..record.events import FitStarted
 from .survey import Data
+
+_numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_unused_numbers = itertools.count(1)
 
 
 def data_of(call: inspect.BoundArguments) -> list[Data]:
@@ -28,8 +33,15 @@ def data_of(call: inspect.BoundArguments) -> list[Data]:
     return data
 
 
+def number_of(model: Any) -> int:
+    """Names repeat after `clear_session`, and so does `id` after a model is freed."""
+    if model not in _numbers:
+        _numbers[model] = next(_unused_numbers)
+    return _numbers[model]
+
+
 def bare(number: int, model: Any) -> FitStarted:
-    return FitStarted(0.0, number, str(model.name))
+    return FitStarted(0.0, number, str(model.name), model_number=number_of(model))
 
 
 def describe(
@@ -76,8 +88,8 @@ def profiles_itself(callbacks: Any) -> bool:
 
 
 def _sample_shape(specs: Any) -> tuple[int | None, ...] | None:
-    found = feeds.leaves(specs)
-    return tuple(map(_integer, found[0].shape[1:])) if found else None
+    found = feeds.sequences_in(specs)
+    return tuple(map(_integer, found.shape[1:])) if found else None
 
 
 def _integer(value: Any) -> int | None:

@@ -71,7 +71,7 @@ def run(job: ReplayJob, link: Link) -> None:
         _edit(flavour, model, job.edits, stack)
         predictions = None
         if job.predicts:
-            outputs = model.predict_on_batch(_take(data, batch_size)[0])
+            outputs = flavour.keras.Model.predict(model, _take(data, batch_size)[0], batch_size, 0)
             predictions = [np.asarray(leaf, "float64") for leaf in feeds.leaves(outputs)]
         rates, warm_up_s = _measure(flavour, model, data, batch_size, class_weight, job.budget_s)
     link.send(Replayed(rates, warm_up_s, flavour.memory_bytes()[0], predictions))
@@ -100,11 +100,11 @@ def _length(data: Any) -> int:
 def _take(data: Any, count: int) -> Any:
     """That many rows, going round again where there are too few."""
     positions = np.arange(count) % _length(data)
-    return feeds.map_nest(lambda leaf: leaf[positions], data)
+    return feeds.map_nest(lambda leaf: feeds.for_keras(leaf[positions]), data)
 
 
 def _cut(data: Any, window: int) -> Any:
-    timesteps = feeds.leaves(data)[0].shape[1]
+    timesteps = feeds.sequences_in(data[0]).shape[1]
     pieces = timesteps // window
 
     def cut(leaf: Any) -> Any:
@@ -151,8 +151,7 @@ def _measure(
     flavour: Flavour, model: Any, data: Any, batch_size: int, class_weight: Any, budget_s: float
 ) -> tuple[tuple[float, ...], float]:
     """Each round is an epoch of whole batches, timed from its first step."""
-    first_input = feeds.leaves(data)[0]
-    timesteps = first_input.shape[1] if first_input.ndim > 1 else 1
+    timesteps = feeds.length_of(feeds.sequences_in(data[0]).shape) or 1
     per_call = flavour.steps_per_execution(model)
     row_bytes = sum(leaf[:1].nbytes for leaf in feeds.leaves(data))
 

@@ -15,6 +15,8 @@ EVENTS_PER_TIMESTEP = 70
 BUDGET_EVENTS = 200_000
 DEFAULT_EVENTS = 20_000
 DEFAULT_STEPS = 3
+# With every op, a timestep takes eight times the events, and about 5 ms to handle.
+EVERY_OP_DEFAULT_TIMESTEPS, EVERY_OP_BUDGET_TIMESTEPS = 120, 1000
 _STEADY_STEPS_FIRST = 2
 _SLOWEST_UNKNOWN_STEP_SECONDS = 0.25
 
@@ -29,8 +31,9 @@ class StepTrace:
     def __init__(self, flavour: Flavour, wanted: int | None, survey: Survey, on_gpu: bool) -> None:
         self._flavour, self._wanted = flavour, wanted
         looping = [layer for layer in survey.layers if not (on_gpu and layer.reaches_cudnn)]
-        self._timesteps = sum(layer.timesteps or 0 for layer in looping)
+        self._timesteps = sum((layer.timesteps or 0) * layer.calls for layer in looping)
         self._knows_lengths = all(layer.timesteps for layer in looping)
+        self._skips_quick_ops = flavour.skips_quick_ops and not on_gpu  # kernels are never skipped
         self._tracer: Tracer | None = None
         self._calls_to_wait = _STEADY_STEPS_FIRST
         self._calls_left = self._steps = 0
@@ -48,7 +51,8 @@ class StepTrace:
             return False
         self.is_done = True
         per_call = self._flavour.steps_per_execution(model)
-        events = max(1, self._timesteps) * EVENTS_PER_TIMESTEP * per_call
+        timesteps = max(1, self._timesteps) * per_call
+        events = timesteps * EVENTS_PER_TIMESTEP
         if events > BUDGET_EVENTS:
             raise OverBudget(
                 f"one call would make about {events:,} events, and the budget is {BUDGET_EVENTS:,}"
@@ -57,7 +61,12 @@ class StepTrace:
             raise OverBudget("the steps are long, and the length of their sequences is not known")
         wanted = self._wanted or max(1, min(DEFAULT_STEPS, DEFAULT_EVENTS // events))
         self._calls_left = max(1, min(wanted // per_call, BUDGET_EVENTS // events))
-        self._tracer = self._flavour.start_trace(model)
+        limit = EVERY_OP_BUDGET_TIMESTEPS if self._wanted else EVERY_OP_DEFAULT_TIMESTEPS
+        every_op = self._skips_quick_ops and self._knows_lengths and timesteps <= limit
+        if every_op:
+            self._calls_left = min(self._calls_left, limit // timesteps)
+            self._skips_quick_ops = False
+        self._tracer = self._flavour.start_trace(model, every_op)
         self.is_done = False
         return True
 
@@ -73,4 +82,4 @@ class StepTrace:
         if not self._steps or not ops:
             return None
         traced = costs.attribute(self._flavour, model, ops, self._steps, fit)
-        return dataclasses.replace(traced, time_s=time_s)
+        return dataclasses.replace(traced, time_s=time_s, skips_quick_ops=self._skips_quick_ops)

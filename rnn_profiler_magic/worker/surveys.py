@@ -12,7 +12,7 @@ from ..frameworks.feeds import Feed
 from ..frameworks.flavour import Flavour
 from ..record.events import Surveyed
 from ..record.layers import Survey
-from . import survey
+from . import fit_facts, survey
 from .survey import Data
 
 _FREE_REPEATS = 3
@@ -72,7 +72,7 @@ class Surveys:
         found = survey.survey(flavour, model, [training, *others])
         if earlier:
             self._repeats_s.append(self._now() - began)
-        self._emit(Surveyed(self._now(), fit, str(model.name), found))
+        self._emit(Surveyed(self._now(), fit, str(model.name), found, fit_facts.number_of(model)))
         self._earlier[model] = _Earlier(found, compiled_with, specs, list(map(_weak, inputs)))
         return found
 
