@@ -65,7 +65,6 @@ def test_run_guards_and_profiles_a_script(trained):
         ("raise SystemExit(7)", [], 7, "The script raised SystemExit"),
         ("import sys\nsys.exit()", [], 0, "did not call fit"),
         ("1 / 0", [], 1, "ZeroDivisionError: division by zero"),
-        ("import time\ntime.sleep(99)", ["--timeout", "2"], 124, "reached its --timeout"),
         ("def f(:", [], 2, "train.py, line 1"),
         ("import sys\nsys.exit(len(sys.stdin.read()))", [], 6, "SystemExit"),
     ],

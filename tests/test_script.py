@@ -98,12 +98,13 @@ def test_a_timeout_holds_during_input_and_when_it_is_caught(start, tmp_path):
         except KeyboardInterrupt:
             open("saved", "w").close()
     """
-    assert ending(start(source, "--timeout", "2"), tmp_path) == (124, "timeout")
+    process = start(source, "--timeout", "2")
+    assert ending(process, tmp_path) == (124, "timeout")
+    assert b"reached its --timeout" in process.stderr.read()
     assert (tmp_path / "saved").exists()
 
 
-@pytest.mark.parametrize("stderr", [subprocess.DEVNULL, subprocess.STDOUT], ids=["|", "2>&1 |"])
-def test_a_closed_pipe_raises_in_the_script(start, tmp_path, stderr):
+def test_a_closed_pipe_raises_in_the_script(start, tmp_path):
     source = """
         try:
             while True:
@@ -111,7 +112,7 @@ def test_a_closed_pipe_raises_in_the_script(start, tmp_path, stderr):
         finally:
             open("saved", "w").close()
     """
-    process = start(source, stderr=stderr)
+    process = start(source, stderr=subprocess.STDOUT)  # so that the report has nowhere to go
     assert process.stdout.readline().strip() == b"line"
     process.stdout.close()
     assert ending(process, tmp_path) in [(1, "error"), (120, "error")]  # 120: a last flush failed
@@ -119,8 +120,7 @@ def test_a_closed_pipe_raises_in_the_script(start, tmp_path, stderr):
 
 
 @posix_only
-@pytest.mark.parametrize("to_all", [False, True], ids=["to the command", "to every process"])
-def test_signals_reach_the_scripts_handlers(start, tmp_path, to_all):
+def test_signals_reach_the_scripts_handlers(start, tmp_path):
     process = start("""
         import signal, sys, time
         def pre_empted(*_):
@@ -137,7 +137,7 @@ def test_signals_reach_the_scripts_handlers(start, tmp_path, to_all):
     process.send_signal(signal.SIGUSR1)
     assert process.stdout.readline() == b"warned\n"
     command = psutil.Process(process.pid)
-    for each in [command, *(command.children(recursive=True) if to_all else ())]:
+    for each in [command, *command.children(recursive=True)]:  # as a scheduler does
         each.terminate()
     assert ending(process, tmp_path) == (0, "interrupted")  # not "ok", which removes snapshots
 
