@@ -9,6 +9,7 @@ import dataclasses
 import importlib.util
 import json
 import os
+import shlex
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -95,8 +96,8 @@ def _profile(source: bytes, path: Path, chosen: Options, terminal: Terminal) -> 
         compile(tree, str(path), "exec", dont_inherit=True)
     except SyntaxError as error:
         raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
-    # Other arguments mean other work, so their snapshots come second.
-    profiler = Profiler(chosen, terminal, folders.Shelf(str(path), " ".join(sys.argv[1:])))
+    # Other arguments mean other work, so their snapshots are not used.
+    profiler = Profiler(chosen, terminal, folders.Shelf(str(path), shlex.join(sys.argv[1:])))
     profiler.record.append(Environment(0.0, {"script": path.name}))
     with terminal.lending_streams():
         outcome = profiler.run(Cell(tree, str(path), shows="none"), terminal.show_live)
