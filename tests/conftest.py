@@ -18,6 +18,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the tests marked thorough")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--thorough"):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("thorough")])
+        items[:] = [x for x in items if not x.get_closest_marker("thorough")]
+
+
 @pytest.fixture(scope="session")
 def shared_kernel(tmp_path_factory):
     """Starting a kernel with TensorFlow takes ten seconds, so most tests share this one."""

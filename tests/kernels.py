@@ -195,7 +195,8 @@ class Kernel:
         return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout)
 
     def reset(self):
-        self.run("%reset -f")
+        # Each reset collects garbage, and walking through a framework's objects takes half a second.
+        self.run("%reset -f\n__import__('gc').freeze()")
         shutil.rmtree(self.folder / "home", ignore_errors=True)
 
     def leftovers(self):

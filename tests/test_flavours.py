@@ -16,12 +16,7 @@ def kernels(*args):
 """
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param(x, marks=[pytest.mark.core] * (x == "keras3-tensorflow")) for x in FLAVOURS
-    ],
-)
+@pytest.fixture(scope="module", params=FLAVOURS)
 def flavoured(request, tmp_path_factory):
     kernel = Kernel(tmp_path_factory.mktemp("flavour"), **flavour_environ(request.param))
     kernel.flavour = "tf_keras" if IS_KERAS_2 else request.param
@@ -42,6 +37,7 @@ def only(kernel, *flavours):
         pytest.skip(f"not a feature of {kernel.flavour}")
 
 
+@pytest.mark.core
 def test_the_truth_table(kernel):
     kernel.run(f"""
         import truth_table
@@ -77,6 +73,7 @@ def test_the_truth_table(kernel):
     ]
 
 
+@pytest.mark.core
 def test_every_layer_is_found_and_the_model_is_unchanged(kernel):
     kernel.run("""
         calls = 0
@@ -170,6 +167,7 @@ model.compile("sgd", "mse")
 """
 
 
+@pytest.mark.core
 def test_the_mask_that_reaches_each_layer_is_judged(kernel):
     kernel.run(MASKED)
     bad = {"keras3-tensorflow": "error", "tf_keras": "mixed"}.get(kernel.flavour, "generic")
@@ -220,6 +218,7 @@ def test_validation_masks_are_named_before_training(kernel):
     assert "[mask-rejected]" in reply.report
 
 
+@pytest.mark.thorough
 def test_a_bad_mask_in_one_fit_of_a_loop_is_reported(kernel):
     only(kernel, "keras3-tensorflow")
     kernel.run(MASKED)
@@ -246,6 +245,7 @@ def test_the_preflight_magic_and_assertion(kernel):
     assert "usage" in kernel.attempt("%rnncheck").stderr
 
 
+@pytest.mark.core
 def test_a_trace_shares_the_time_among_the_layers(kernel):
     kernel.run("""
         model = sequential(
@@ -280,6 +280,7 @@ def test_a_trace_shares_the_time_among_the_layers(kernel):
     assert kernel.eval("{v.evidence for v in run.layers}") == {"predicted"}
 
 
+@pytest.mark.thorough
 def test_a_variant_replays_on_this_flavour(kernel):
     kernel.run("model = sequential(layers.GRU(2))")
     kernel.run(

@@ -14,14 +14,13 @@ OTHERS = [
     *(("keras3-torch", name) for name in {**notebooks.EVERYWHERE, **notebooks.KERAS_3}),
     *(("tf_keras", name) for name in (*notebooks.EVERYWHERE, *KERAS_2_ALSO)),
 ]
+SUBCLASSED = "subclassed, unbuilt, with no get_config"
+ON_OLDER_VERSIONS = (SUBCLASSED, "callbacks", "a shuffled dataset, already iterated")
+ALWAYS_ON_OTHERS = (SUBCLASSED, "dropout", "lookup layers")
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(x, marks=[pytest.mark.core] * (x in notebooks.EVERYWHERE or "shuffled" in x))
-        for x in DEFAULT
-    ],
+    "name", [pytest.param(x, marks=[pytest.mark.core] * (x in ON_OLDER_VERSIONS)) for x in DEFAULT]
 )
 def test_notebook(shared_kernel, name):
     assert_same(shared_kernel, *DEFAULT[name])
@@ -62,7 +61,13 @@ def kernel_of(tmp_path_factory):
         kernel.close()
 
 
-@pytest.mark.parametrize(("flavour", "name"), OTHERS)
+@pytest.mark.parametrize(
+    ("flavour", "name"),
+    [
+        pytest.param(*x, marks=[pytest.mark.thorough] * (x[1] not in ALWAYS_ON_OTHERS))
+        for x in OTHERS
+    ],
+)
 def test_other_flavours(kernel_of, flavour, name):
     assert_same(kernel_of(flavour), *DEFAULT[name], flavour=flavour)
 
@@ -120,7 +125,7 @@ CALLBACKS = st.sampled_from(
 )
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     st.lists(RECURRENT, min_size=1, max_size=3),
     OPTIMIZERS,

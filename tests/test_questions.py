@@ -159,6 +159,7 @@ def test_models_of_one_name_are_told_apart(kernel):
     assert "retracing" not in findings(kernel)
 
 
+@pytest.mark.thorough
 def test_text_and_several_inputs_replay(kernel):
     kernel.run("""
         import tensorflow as tf
