@@ -105,6 +105,34 @@ def test_live_plots_themes_stop_a_crash_and_reopening(lab):
     assert "generic (fell back)" in saved.with_suffix(".html").read_text(encoding="utf-8")
 
 
+SLOW_PAGE = """() => {
+    const RealBlob = Blob, RealFunction = Function;
+    const pause = "for (let n = 0; n < 10; n++) await new Promise(go => setTimeout(go, 80));";
+    Blob = class extends RealBlob {
+        constructor(parts, options) {
+            super(parts[0]?.includes?.("rnnprofile-live") ? [pause, ...parts] : parts, options);
+        }
+    };
+    Function = new Proxy(RealFunction, {construct(target, args) {
+        for (const end = Date.now() + 2500; args.at(-1)?.length > 1e6 && Date.now() < end; );
+        return new target(...args);
+    }});
+}"""
+
+
+@pytest.mark.thorough
+def test_the_panel_is_live_on_a_page_that_loads_plotly_slowly(lab):
+    lab.write(
+        "slow.ipynb", "%load_ext rnn_profiler_magic", "%%rnnprofile\nimport time\ntime.sleep(60)"
+    )
+    page = lab.open("slow.ipynb")
+    page.evaluate(SLOW_PAGE)
+    command(page, "notebook:run-all-cells")
+    assert eventually(lambda: len(page.evaluate(POINTS, "ram")) > 2)
+    page.close()
+    lab.end_kernels()
+
+
 def test_the_panel_returns_after_the_cell_clears_its_output(lab):
     lab.write(
         "clear.ipynb",

@@ -142,7 +142,7 @@ async function plotly() {
   for (let tries = 0; !globalThis.rnnprofilePlotly && tries < 300; tries++) {
     await new Promise((resolve) => setTimeout(resolve, 50));
   }
-  return globalThis.rnnprofilePlotly;
+  return globalThis.rnnprofilePlotly?.();
 }
 
 function render({ model, el }) {

@@ -36,6 +36,7 @@ class _Plotly(anywidget.AnyWidget):
 
     _esm = (_HERE / "plotly_loader.js").read_text(encoding="utf-8")
     source = traitlets.Bytes().tag(sync=True)
+    has_panel = traitlets.Bool().tag(sync=True)
 
 
 @functools.cache
@@ -74,7 +75,7 @@ _Widget = type(
 
 class Panel:
     def __init__(self) -> None:
-        send_plotly()
+        send_plotly().has_panel = True
         self.widget: Any = _Widget()
         self._series, self._status = Series(), Status()
         self._chunk_number = 0

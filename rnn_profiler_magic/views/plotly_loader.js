@@ -1,7 +1,10 @@
 // Unpacks the copy of plotly.js that the kernel sent, and offers it to the live panels.
-async function load(bytes) {
+function unzip(bytes) {
   const unzipped = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
-  const source = await new Response(unzipped).text();
+  return new Response(unzipped).text();
+}
+
+function run(source) {
   const module = { exports: {} };
   const pagesOwn = globalThis.Plotly;
   new Function("module", "exports", "define", source)(module, module.exports, undefined);
@@ -10,8 +13,15 @@ async function load(bytes) {
   return plotly;
 }
 
-export default {
-  initialize({ model }) {
-    globalThis.rnnprofilePlotly ??= load(model.get("source"));
-  },
-};
+function initialize({ model }) {
+  if (globalThis.rnnprofilePlotly) return;
+  const unzipped = unzip(model.get("source"));
+  let plotly;
+  const load = (source) => (plotly ??= run(source));
+  globalThis.rnnprofilePlotly = () => unzipped.then(load);
+  // Running it can block the page for seconds, and anywidget ignores all updates to a widget that
+  // took over two seconds to load. So once a panel is on its way, wait for that panel to ask.
+  unzipped.then((source) => model.get("has_panel") || load(source));
+}
+
+export default { initialize };
