@@ -293,6 +293,7 @@ def test_a_variant_replays_on_this_flavour(kernel):
     assert kernel.eval("last_run().comparison[2].max_difference") < 1e-6
 
 
+@pytest.mark.thorough
 def test_portable_predicts_the_same_and_asks_for_no_cudnn(kernel):
     kernel.run("""
         model = sequential(layers.Bidirectional(layers.LSTM(3, return_sequences=True)), layers.GRU(2))

@@ -72,6 +72,7 @@ def test_other_flavours(kernel_of, flavour, name):
     assert_same(kernel_of(flavour), *DEFAULT[name], flavour=flavour)
 
 
+@pytest.mark.thorough
 def test_mirrored_strategy_on_logical_cpus(new_kernel):
     # Two kernels: in one, TensorFlow confuses the collectives of two strategies.
     kernel, other = new_kernel(), new_kernel()
