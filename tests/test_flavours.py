@@ -16,7 +16,10 @@ def kernels(*args):
 """
 
 
-@pytest.fixture(scope="module", params=FLAVOURS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(x, marks=[pytest.mark.thorough] * (x == "tf_keras")) for x in FLAVOURS],
+)
 def flavoured(request, tmp_path_factory):
     kernel = Kernel(tmp_path_factory.mktemp("flavour"), **flavour_environ(request.param))
     kernel.flavour = "tf_keras" if IS_KERAS_2 else request.param
@@ -322,6 +325,7 @@ def test_portable_exports_no_cudnn_op(kernel):
     assert kernel.eval("found") == (False, True)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("name", ["CuDNNLSTM", "CuDNNGRU"])
 def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
     only(kernel, "tf_keras")

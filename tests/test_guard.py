@@ -347,6 +347,7 @@ history = model.fit(x, y, batch_size=16, epochs=4, shuffle=False, callbacks=[cra
 """
 
 
+@pytest.mark.thorough
 def test_resume_after_a_restart_matches_an_unbroken_run(new_kernel):
     def start(crash_at):
         kernel = new_kernel(RNNPROFILE_SNAPSHOT_SECONDS="0", JPY_SESSION_NAME="work/one.ipynb")

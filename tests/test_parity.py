@@ -16,7 +16,7 @@ OTHERS = [
 ]
 SUBCLASSED = "subclassed, unbuilt, with no get_config"
 ON_OLDER_VERSIONS = (SUBCLASSED, "callbacks", "a shuffled dataset, already iterated")
-ALWAYS_ON_OTHERS = (SUBCLASSED, "dropout", "lookup layers")
+ALWAYS = [(x, name) for x in ("keras3-jax", "keras3-torch") for name in (SUBCLASSED, "dropout")]
 
 
 @pytest.mark.parametrize(
@@ -63,10 +63,7 @@ def kernel_of(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("flavour", "name"),
-    [
-        pytest.param(*x, marks=[pytest.mark.thorough] * (x[1] not in ALWAYS_ON_OTHERS))
-        for x in OTHERS
-    ],
+    [pytest.param(*x, marks=[pytest.mark.thorough] * (x not in ALWAYS)) for x in OTHERS],
 )
 def test_other_flavours(kernel_of, flavour, name):
     assert_same(kernel_of(flavour), *DEFAULT[name], flavour=flavour)

@@ -11,6 +11,7 @@ def rows(kernel):
     return kernel.eval("{row.variant: vars(row) for row in last_run().comparison}")
 
 
+@pytest.mark.thorough
 def test_q1_which_layer_and_do_the_kernels_agree(kernel):
     kernel.run("model = sequential(layers.GRU(8, return_sequences=True), layers.SimpleRNN(8))")
     reply = kernel.run("%%rnnprofile --compare xla generic\nmodel.fit(x, y, verbose=0)")
@@ -48,6 +49,7 @@ def test_q2_layers_pinned_to_the_cpu(kernel):
     assert kernel.eval("[v.device for v in last_run().layers]") == ["CPU:0", "CPU:0"]
 
 
+@pytest.mark.thorough
 def test_q3_one_very_long_sample(kernel):
     kernel.run("""
         x, y = np.random.rand(1, 5000, 3).astype("float32"), np.random.rand(1, 5000, 1).astype("float32")
@@ -67,6 +69,7 @@ def test_q3_one_very_long_sample(kernel):
     assert (window["status"], window["changes_maths"]) == ("ok", True)
 
 
+@pytest.mark.thorough
 def test_q5_a_tiny_stateful_model_in_a_loop(kernel):
     kernel.run("""
         x, y = np.random.rand(208, 1, 4).astype("float32"), np.random.rand(208, 1).astype("float32")
