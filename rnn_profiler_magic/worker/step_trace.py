@@ -64,7 +64,8 @@ class StepTrace:
         limit = EVERY_OP_BUDGET_TIMESTEPS if self._wanted else EVERY_OP_DEFAULT_TIMESTEPS
         every_op = self._skips_quick_ops and self._knows_lengths and timesteps <= limit
         if every_op:
-            self._calls_left = min(self._calls_left, limit // timesteps)
+            affordable = limit if self._wanted else limit // DEFAULT_STEPS
+            self._calls_left = max(1, min(self._calls_left, affordable // timesteps))
             self._skips_quick_ops = False
         self._tracer = self._flavour.start_trace(model, every_op)
         self.is_done = False
