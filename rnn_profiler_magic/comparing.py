@@ -167,9 +167,10 @@ class Comparer:
 
 
 def _difference(reference: list[Any] | None, predictions: list[Any] | None) -> float | None:
-    if not reference or [x.shape for x in reference] != [x.shape for x in predictions or ()]:
+    if not reference or not predictions:
         return None
-    assert predictions is not None
+    if [x.shape for x in reference] != [x.shape for x in predictions]:
+        return None
     return float(max(np.max(np.abs(a - b)) for a, b in zip(reference, predictions, strict=True)))
 
 
