@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import wrapt
-
 if TYPE_CHECKING:
     from rnn_profiler_magic.api.checking import assert_cudnn, check
     from rnn_profiler_magic.api.fixing import Fix, fix, pad_right
@@ -65,9 +63,3 @@ def unload_ipython_extension(shell: Any) -> None:
     from rnn_profiler_magic.frontends.notebook import magic
 
     magic.unload(shell)
-
-
-@wrapt.when_imported("keras")
-@wrapt.when_imported("tf_keras")
-def _watch_building(keras: Any) -> None:
-    importlib.import_module(".backends", __name__).watch_building(keras)

@@ -91,6 +91,12 @@ class Run(_WithPlots):
         return ended.status if ended else "crashed"
 
     @property
+    def is_guarded(self) -> bool:
+        """True if the cell ran in the guarded process, and False if it ran in the kernel."""
+        started = self._record.last(e.Started)
+        return bool(started and started.guarded) and self._record.last(e.MovedToKernel) is None
+
+    @property
     def layers(self) -> list[Verdict]:
         """A verdict for each recurrent layer of each model, and another where inference differs."""
         found: dict[object, Verdict] = {}
@@ -149,7 +155,7 @@ class Run(_WithPlots):
 
     @property
     def notes(self) -> list[str]:
-        """What did not cross to the child or back, and any fault in the profiling itself."""
+        """What did not come back from the guarded process, and any fault in the profiling."""
         return list(self._summary.notes)
 
     def save(self, path: str | os.PathLike[str]) -> Path:

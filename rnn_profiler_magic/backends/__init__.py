@@ -9,12 +9,11 @@ import functools
 import importlib
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import wrapt
 
-from rnn_profiler_magic.backends import build_scopes
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import Unsupported
@@ -36,6 +35,12 @@ def settings() -> list[Setting]:
 def startup_settings() -> list[Setting]:
     """Settings that hold plain data, and that must be applied before any tensor exists."""
     return [setting for adapter in _adapters() for setting in adapter.startup_settings()]
+
+
+def uncarried_switch(package: str) -> str | None:
+    """A mode that the framework is in, and that another process cannot be put in."""
+    found: str | None = getattr(_adapter(package), "uncarried_switch", lambda: None)()
+    return found
 
 
 def has_started() -> bool:
@@ -127,33 +132,13 @@ def import_environment() -> dict[str, str]:
     return environ
 
 
-@functools.cache
-def prepare_process() -> None:
+def become_child(on_failure: Callable[[str], object]) -> None:
+    """`on_failure` is told if TensorFlow cannot be prepared, since results depend on that."""
+
     def prepare(_: Any) -> None:
-        with faults.expected():  # an unsupported version is reported once an object crosses
-            from rnn_profiler_magic.backends.tensorflow import summaries
-
-            summaries.remember_folders()
-
-    wrapt.register_post_import_hook(prepare, "tensorflow")
-
-
-def watch_building(keras: Any) -> None:
-    """Once a Keras is imported: it makes some choices early, and keeps no trace of them."""
-    with faults.expected():
-        build_scopes.watch(keras)
-        if is_keras3(keras.__name__) and keras.backend.backend() == "tensorflow":
-            from rnn_profiler_magic.backends.tensorflow import auto_xla
-
-            auto_xla.watch_compile()
-
-
-def become_child() -> None:
-    def prepare(_: Any) -> None:
-        with faults.expected():
+        with faults.contained("TensorFlow could not be prepared for the guard", on_failure):
             _objects_module("tensorflow").become_child()
 
-    prepare_process()
     wrapt.register_post_import_hook(prepare, "tensorflow")
 
 

@@ -5,20 +5,20 @@ Keras keeps no trace of it but where the weights went, and without a GPU they al
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from typing import Any
 
-import wrapt
-
+from rnn_profiler_magic.backends.patching import wrapped
 from rnn_profiler_magic.common import faults
 
 BUILT_UNDER = "_rnnprofile_device"
 
 
-def watch(keras: Any) -> None:
+def watch(keras: Any, patches: contextlib.ExitStack) -> None:
     # Not `build`: each layer keeps its own, and could then not be pickled.
     for cell in (keras.layers.LSTMCell, keras.layers.GRUCell, keras.layers.SimpleRNNCell):
-        wrapt.wrap_function_wrapper(cell, "add_weight", _noting)
+        patches.enter_context(wrapped(cell, "add_weight", _noting))
 
 
 def _noting(add_weight: Any, cell: Any, args: Any, options: Any) -> Any:

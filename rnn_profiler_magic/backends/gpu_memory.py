@@ -7,21 +7,33 @@ import sys
 
 _DEFAULTS = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _too_late: list[str] = []
+_set_by_us: set[str] = set()
 
 
 def allocate_on_demand() -> None:
     """Each framework reads its variable when it first uses a GPU. The user's own value wins."""
     _too_late[:] = _too_late or _holding_everything()
-    for name, value in _DEFAULTS.items():
-        os.environ.setdefault(name, value)
+    for name in _DEFAULTS.keys() - os.environ.keys():
+        os.environ[name] = _DEFAULTS[name]
+        _set_by_us.add(name)
+
+
+def allocate_as_before() -> None:
+    while _set_by_us:
+        if os.environ.get(name := _set_by_us.pop()) == _DEFAULTS[name]:
+            del os.environ[name]
+
+
+def holders() -> str:
+    """The frameworks that have reserved most of the GPU's memory in this process, if any."""
+    return " and ".join(_too_late or _holding_everything())
 
 
 def warning() -> str | None:
-    holders = _too_late or _holding_everything()
-    if not holders:
+    if not holders():
         return None
     return (
-        f"{' and '.join(holders)} in this kernel has reserved most of the GPU's memory, so the "
+        f"{holders()} in this kernel has reserved most of the GPU's memory, so the "
         "guarded process may run out. Restart the kernel and run `%load_ext rnn_profiler_magic` "
         "before building a model, or add `--in-process` to train without the guard."
     )

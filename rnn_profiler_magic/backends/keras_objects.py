@@ -44,7 +44,7 @@ def registry(name: str, entries: dict[Any, Any]) -> Setting:
     return Setting(name, own, entries.update)
 
 
-def stale_trace_note(layer: Any) -> str | None:
+def stale_trace(layer: Any) -> str | None:
     """Keras goes on training the weights that it first traced, until the next `compile`."""
     own = vars(layer)
     traced = getattr(own.get("optimizer"), "_trainable_variables", None)
@@ -52,10 +52,7 @@ def stale_trace_note(layer: Any) -> str | None:
         return None
     if len(traced) == len(layer.trainable_variables):
         return None
-    return (
-        "has had `trainable` changed since it was last trained, without a new `compile`. A plain "
-        "cell would ignore that change, and this one obeys it."
-    )
+    return "has had `trainable` changed without a new `compile`, which only its old trace ignores"
 
 
 def _tensorboard(callback: Any) -> Recipe:

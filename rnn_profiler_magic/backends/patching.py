@@ -4,24 +4,51 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import wrapt
+
+from rnn_profiler_magic.common.entries import ABSENT
 from rnn_profiler_magic.common.errors import Unsupported
+
+
+@dataclass(eq=False)
+class _Patch:
+    value: Any
+    beneath: Any  # what it has replaced, or ABSENT if the class only inherited that
+
+
+_in_place: list[_Patch] = []
 
 
 @contextlib.contextmanager
 def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Replace an attribute for the length of the block. Such blocks may end in any order."""
     try:
         original = getattr(owner, name)
     except AttributeError as error:
         raise Unsupported(f"this version of the framework is not supported ({error})") from error
-    is_inherited = name not in vars(owner) and isinstance(owner, type)
+    patch = _Patch(value, vars(owner).get(name, ABSENT if isinstance(owner, type) else original))
     setattr(owner, name, value)
+    _in_place.append(patch)
     try:
         yield
     finally:
-        if vars(owner).get(name, value) is value:  # else it has been patched over, as by autolog
-            delattr(owner, name) if is_inherited else setattr(owner, name, original)
+        _in_place.remove(patch)
+        if above := next((each for each in _in_place if each.beneath is value), None):
+            above.beneath = patch.beneath
+        elif vars(owner).get(name, value) is not value:
+            pass  # Another library has patched over it, as MLflow's autolog does.
+        elif patch.beneath is ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, patch.beneath)
+
+
+def wrapped(owner: Any, name: str, wrapper: Any) -> contextlib.AbstractContextManager[None]:
+    """Patch a method with `wrapper(method, instance, args, options)`, whatever its signature."""
+    return patched(owner, name, wrapt.FunctionWrapper(getattr(owner, name), wrapper))
 
 
 def closure_members(function: Any, attribute: str, depth: int = 4) -> Iterator[Any]:

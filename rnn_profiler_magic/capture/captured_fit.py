@@ -46,4 +46,5 @@ def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
         raise Unsupported(f"data of type {type(data.x).__name__} cannot be replayed")
     sender = KernelEnd(vars(sys.modules["__main__"]), can_serve=False)
     extra = (call.args[0], kind, source, data.batch_size, call.arguments.get("class_weight"))
-    return CapturedFit(sender.send(ast.Module([], []), "<captured fit>", extra))
+    _, shipment = sender.send(ast.Module([], []), "<captured fit>", extra)
+    return CapturedFit(shipment)

@@ -68,7 +68,7 @@ class Compiled:
             steps.forward(call, outputs, self._flavour.calls.may_train())
 
     def _named_models(self, function: Any) -> list[tuple[Any, Any, bool]]:
-        """For a function that was traced before the cell, as it may be under --in-process."""
+        """For a function that was traced before the cell, as it may be in the kernel."""
         source = self._flavour.calls.source_of(function)
         names = getattr(getattr(source, "__code__", None), "co_names", ())
         named = [source, *(source.__globals__.get(name) for name in names)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ ABSENT: Any = object()
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _VALUES = ATOMS | {range, slice}
 _DEEPEST_PART = 2  # how many tuples a recipe may put around its Entries
-_UNKNOWN = ...  # in place of an old value that the other process never had
 
 
 class Entries(NamedTuple):
@@ -45,58 +44,47 @@ class Entries(NamedTuple):
 
 @dataclass
 class Difference:
-    """A key that has changed is in both `before` and `after`. A sequence's keys are positions."""
+    """What the cell has written and removed. A sequence's keys are positions."""
 
-    before: Entries
-    after: Entries
+    written: Entries
+    removed: tuple[Any, ...]
     order: tuple[Any, ...] = ()  # of a mapping's keys, if the cell has moved some
     lengths: tuple[int, int] = (0, 0)
-    conflicts: list[Any] = field(default_factory=list)  # keys that the receiver had changed too
 
     @classmethod
     def between(cls, old: Entries, new: Entries, is_shared: Callable[[Any], bool]) -> Difference:
         """`is_shared` says whether the other process has a value's twin."""
         before, after = dict(old.pairs()), dict(new.pairs())
-        lengths, order = (len(before), len(after)), ()
+        order = ()
         if new.keys and new.values:
             unmoved = [*(x for x in before if x in after), *(x for x in after if x not in before)]
             order = () if all(map(is_same, unmoved, new.keys)) else new.keys
-        for key, value in list(before.items()):
-            if key in new.rewritten or not is_shared(value):
-                before[key] = _UNKNOWN
-            elif is_same(value, after.get(key, ABSENT)):
-                del before[key], after[key]
-        return cls(Entries.of(before), Entries.of(after), order, lengths)
+        written = {
+            key: value
+            for key, value in after.items()
+            if key in new.rewritten
+            or not (is_same(before.get(key, ABSENT), value) and is_shared(before[key]))
+        }
+        removed = tuple(key for key in before if key not in after)
+        return cls(Entries.of(written), removed, order, (len(before), len(after)))
 
     def changes_to(self, live: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
-        before, after = dict(self.before.pairs()), dict(self.after.pairs())
-        is_set = not self.before.values and not self.after.values  # whose members cannot clash
-        for key in () if is_set else {**before, **after}:
-            self._check(key, live.get(key, ABSENT), before.get(key, ABSENT))
-        changes = [(key, ABSENT) for key in before if key in live and key not in after]
-        changes += after.items()
+        written = dict(self.written.pairs())
+        changes = [*((key, ABSENT) for key in self.removed if key in live), *written.items()]
         for key in self.order:
-            if (value := after.get(key, live.get(key, ABSENT))) is not ABSENT:
+            if (value := written.get(key, live.get(key, ABSENT))) is not ABSENT:
                 changes += [(key, ABSENT), (key, value)]
         return changes
 
     def merged_into(self, live: Iterable[Any]) -> Sequence[Any]:
         items, (old_length, new_length) = list(live), self.lengths
-        for position, old in self.before.pairs():
-            self._check(position, items[position] if position < len(items) else ABSENT, old)
-        if len(items) != old_length != new_length:
-            self.conflicts.append(min(old_length, new_length))
         del items[new_length:old_length]
-        for position, value in self.after.pairs():
+        for position, value in self.written.pairs():
             if position < min(old_length, len(items)):
                 items[position] = value
             else:
                 items.append(value)
         return items
-
-    def _check(self, key: Any, found: Any, expected: Any) -> None:
-        if expected is not _UNKNOWN and not is_same(found, expected):
-            self.conflicts.append(key)
 
 
 Contents = Entries | Difference

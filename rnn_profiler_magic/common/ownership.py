@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 import os
 import site
@@ -12,12 +13,13 @@ from pathlib import Path
 
 # Even as a source checkout, these hold native state that only an import can set up.
 _ALWAYS_IMPORTED = frozenset(
-    {"rnn_profiler_magic", "keras", "tf_keras", "tensorflow", "torch", "jax", "IPython"}
+    {"rnn_profiler_magic", "keras", "tf_keras", "tensorflow", "torch", "jax"}
+    | {"IPython", "ipykernel", "ipywidgets", "traitlets", "numpy", "pandas"}
 )
 
 
 def is_users(module_name: object) -> bool:
-    """Whether this is the notebook, or Python source outside the installed packages."""
+    """Whether this is the notebook, or Python source that no distribution has installed."""
     if not isinstance(module_name, str):
         return False
     package = module_name.partition(".")[0]
@@ -53,12 +55,30 @@ def users_modules() -> list[str]:
 
 @functools.cache
 def _is_loose(path: str) -> bool:
-    real = os.path.realpath(path)
-    if {"site-packages", "dist-packages"} & set(real.split(os.sep)):
+    """Whether a file belongs neither to Python itself nor to an installed distribution."""
+    real = Path(os.path.realpath(path))
+    if {"site-packages", "dist-packages"} & set(real.parts):
         return False
     homes = [sysconfig.get_path("stdlib"), *site.getsitepackages()]
-    homes = [home for home in homes if home != sys.prefix]
-    return not any(real.startswith(os.path.realpath(home) + os.sep) for home in homes)
+    if any(real.is_relative_to(os.path.realpath(home)) for home in homes if home != sys.prefix):
+        return False
+    return not any(map(_is_installed, (real, *real.parents)))
+
+
+def _is_installed(entry: Path) -> bool:
+    """Whether pip has put this package or module into its folder, as `--target` does."""
+    try:
+        return entry.name in _installed_in(entry.parent, entry.parent.stat().st_mtime_ns)
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=256)
+def _installed_in(folder: Path, modified: int) -> set[str]:
+    """`modified` only renews the cache after another installation."""
+    records = (x.read_text("utf-8", "replace") for x in folder.glob("*.dist-info/RECORD"))
+    rows = (row for record in records for row in csv.reader(record.splitlines()) if row)
+    return {row[0].partition("/")[0] for row in rows}
 
 
 def is_users_file(filename: str) -> bool:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common.entries import ABSENT, Contents, Entries
-from rnn_profiler_magic.common.ownership import is_users_code
 
 
 class Recipe(NamedTuple):
@@ -28,7 +27,9 @@ class Recipe(NamedTuple):
     fill: Callable[[Any, Any], object] | None = None
     state: Any = None
     fixed: Any = None  # what `fill` cannot change. If the cell does, the object is replaced
-    note: str | None = None  # how the twin differs; the report puts the object's name before it
+    # Each of these two follows the object's name in a sentence, and keeps a cell in the kernel.
+    differs: str | None = None  # why the twin is known to behave otherwise
+    doubt: str | None = None  # why it may. --guard sends it all the same
     left_out: tuple[str, ...] = ()  # attributes that the class's own pickling does not send
 
 
@@ -92,7 +93,7 @@ def attributes(obj: Any, replace: Mapping[str, Any] | None = None) -> Entries:
 
 def members(obj: Any) -> dict[Any, Any]:
     """Attributes by their names, and slots by their positions."""
-    found: dict[Any, Any] = dict(_instance_dict(obj))
+    found: dict[Any, Any] = dict(instance_dict(obj))
     for position, slot in enumerate(_slots(type(obj))):  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
             found[position] = slot.__get__(obj)
@@ -101,7 +102,7 @@ def members(obj: Any) -> dict[Any, Any]:
 
 def set_attributes(obj: Any, contents: Contents) -> None:
     """Write past `__setattr__`, which frameworks use to track and wrap what is assigned."""
-    own, slots = _instance_dict(obj), _slots(type(obj))  # type: ignore[arg-type]
+    own, slots = instance_dict(obj), _slots(type(obj))  # type: ignore[arg-type]
     for key, value in contents.changes_to(members(obj)):
         if type(key) is int:
             slots[key].__delete__(obj) if value is ABSENT else slots[key].__set__(obj, value)
@@ -115,25 +116,13 @@ def nothing() -> None:
     """`Recipe(nothing)` drops a cache or a leftover that has no meaning in another process."""
 
 
-def traced_anew(function: Any) -> str | None:
-    """The note for a compiled function that has been called. Its traces stay in their process."""
-    if not is_users_code(function):
-        return None
-    return (
-        f"has been traced, and `{function.__qualname__}` is traced anew in the other process. "
-        "A plain cell would keep the old trace, with the variables and values that it saw then."
-    )
-
-
 def fetched(source: Iterator[Any]) -> Recipe:
     """A running generator cannot be copied, so it stays where it is and its items are fetched."""
     if inspect.isgenerator(source) and source.gi_frame is None:
         return Recipe(_exhausted)
-    note = (
-        "cannot be copied, so it ran in the kernel, unguarded. "
-        "There it saw the notebook's variables, not the cell's changes to them."
-    )
-    return Recipe(_fetching, (InKernel(functools.partial(_take_one, source)),), note=note)
+    # A generator's code can be read, so it is judged by what it shares with the cell.
+    doubt = None if inspect.isgenerator(source) else "is an iterator that is under way"
+    return Recipe(_fetching, (InKernel(functools.partial(_take_one, source)),), doubt=doubt)
 
 
 def _take_one(source: Iterator[Any]) -> tuple[Any, ...]:
@@ -153,7 +142,8 @@ def _exhausted() -> Iterator[Any]:
     return finished
 
 
-def _instance_dict(obj: Any) -> dict[str, Any]:
+def instance_dict(obj: Any) -> dict[str, Any]:
+    """A new, empty dict for an object that has none."""
     try:
         found: dict[str, Any] = object.__getattribute__(obj, "__dict__")
     except AttributeError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import keyword
 import math
 import re
@@ -38,6 +39,7 @@ def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Ru
     known = RunOptions.__annotations__
     options = RunOptions(**{k: v for k, v in vars(arguments).items() if k in known})
     needs_guard = {
+        "--guard": options.guard,
         "--max-memory": options.max_memory is not None,
         "--on-crash": options.on_crash != "raise",
         "--device": options.device != "auto",
@@ -45,7 +47,7 @@ def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Ru
     for flag, is_used in needs_guard.items():
         if is_used and options.in_process:
             parser.error(f"{flag} needs the guarded process, so it cannot go with --in-process")
-    return options
+    return dataclasses.replace(options, guard=any(needs_guard.values()))
 
 
 def add_notebooks_own(parser: argparse.ArgumentParser) -> None:
@@ -55,6 +57,11 @@ def add_notebooks_own(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         type=_name,
         help="bind the Run to NAME, also after a failure",
+    )
+    parser.add_argument(
+        "--guard",
+        action="store_true",
+        help="insist on the guarded process; --device, --max-memory and --on-crash imply it",
     )
     parser.add_argument(
         "--in-process", action="store_true", help="run in the kernel: everything except the guard"

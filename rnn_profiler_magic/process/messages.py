@@ -11,7 +11,7 @@ from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.record.events import Event
 from rnn_profiler_magic.transfer.settings import Surroundings
-from rnn_profiler_magic.transfer.shipment import Reply, Shipment
+from rnn_profiler_magic.transfer.shipment import Arrival, Reply, Shipment
 
 
 @dataclass(frozen=True)
@@ -156,14 +156,8 @@ class PageRequest:
     options: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class NotRebuilt:
-    """No answer comes if the cell needs one of these objects."""
-
-    reasons: dict[int, str]
-
-
-Request = KernelCall | Prompt | PageRequest | NotRebuilt
+# The child begins the cell only once its Arrival is answered, so no cell can run twice.
+Request = KernelCall | Prompt | PageRequest | Arrival
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ _CROWDED_SHARE = 0.7
 
 
 def before(options: RunOptions, sampler: Sampler) -> Iterator[str]:
-    if not options.in_process and options.device != "cpu":
+    if options.device != "cpu":
         yield from _exclusive_mode(sampler)
         if warning := gpu_memory.warning():
             yield warning
@@ -29,6 +29,16 @@ def before(options: RunOptions, sampler: Sampler) -> Iterator[str]:
             f"--max-memory is {words.size(wanted)}, but this container may use only "
             f"{words.size(allowed)}, kernel included. The system would end the cell first."
         )
+
+
+def gpu_obstacle(sampler: Sampler) -> str | None:
+    """Why a guarded process could not use the GPU as the kernel can."""
+    for gpu in sampler.cells_gpus:
+        if gpu.is_exclusive and sampler.is_kernel_on(gpu):
+            return f"GPU {gpu.index} admits only one process, and the kernel is using it"
+    if holders := gpu_memory.holders():
+        return f"{holders} in the kernel has reserved most of the GPU's memory"
+    return None
 
 
 def _exclusive_mode(sampler: Sampler) -> Iterator[str]:

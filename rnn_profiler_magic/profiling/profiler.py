@@ -48,7 +48,7 @@ class Profiler:
         self._beacon_path: str | None = None
         self._cleanup = contextlib.ExitStack()
 
-    def run(self) -> Outcome | None:
+    async def run(self) -> Outcome | None:
         """The record has ended when this returns or raises. None means that no work came back."""
         record = self.record
         with self._cleanup:
@@ -56,7 +56,7 @@ class Profiler:
             self._begin()
             sampler = Sampler(record, self._options.interval)
             try:
-                result = self._watch(sampler)
+                result = await self._watch(sampler)
             except BaseException as error:
                 status: e.Status = (
                     "interrupted" if isinstance(error, KeyboardInterrupt) else "error"
@@ -158,31 +158,33 @@ class Profiler:
             capture_fit=options.compare is not None,
         )
 
-    def _watch(self, sampler: Sampler) -> Result:
+    async def _watch(self, sampler: Sampler) -> Result:
         record, options, job = self.record, self._options, self._job
         stall_s = _seconds_from("RNNPROFILE_STALL_SECONDS", 60)
         devices = device_choice.environment(options.device, sampler.find_gpus())
         sampler.choose_gpus(devices)
+        # The readings are taken now, before the child has any memory of its own.
+        warnings = iter(list(memory_warnings.before(options, sampler) if job.is_guarded else ()))
         conditions = Conditions(
             record=record,
             limits=Limits(options.timeout, options.max_memory, stall_s),
             sampler=sampler,
             devices=devices,
+            gpu_obstacle=memory_warnings.gpu_obstacle(sampler) if job.is_guarded else None,
+            warn_of_the_guard=lambda: list(map(self._warn, warnings)),
         )
         plan = self._plan()
         job.frontend.show_live(record)
-        for text in memory_warnings.before(options, sampler):
-            self._warn(text)
         sampler.start()
         began_s = record.now()
-        result = job.attempt(plan, conditions)
+        result = await job.attempt(plan, conditions)
         if options.on_crash == "retry" and result.ended.status == "crashed":
             left_s = options.timeout and max(options.timeout - (record.now() - began_s), 1e-3)
             limits = dataclasses.replace(conditions.limits, timeout_s=left_s)
-            return self._retried(result, plan, dataclasses.replace(conditions, limits=limits))
+            return await self._retried(result, plan, dataclasses.replace(conditions, limits=limits))
         return result
 
-    def _retried(self, crash: Result, plan: Plan, conditions: Conditions) -> Result:
+    async def _retried(self, crash: Result, plan: Plan, conditions: Conditions) -> Result:
         record, job = self.record, self._job
         diagnosis = of_run.diagnosis(crash.ended, job.wording)
         if diagnosis is None or not diagnosis.suspects_cudnn:
@@ -197,7 +199,7 @@ class Profiler:
         plan = dataclasses.replace(
             plan, generic_kernels=True, resume_from=resume_from, op_profile_steps=0
         )
-        return job.attempt(plan, conditions)
+        return await job.attempt(plan, conditions)
 
     def _compare(self, result: Result) -> None:
         options, record = self._options, self.record

@@ -13,6 +13,7 @@ class RunOptions:
     device: str = "auto"
     interval: float = 0.25
     in_process: bool = False
+    guard: bool = False  # as asked for, or as implied by another option
     quiet: bool = False
     timeout: float | None = None
     max_memory: int | None = None

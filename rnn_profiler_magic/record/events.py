@@ -50,12 +50,19 @@ class Event:
 @dataclass(frozen=True, slots=True)
 class Started(Event):
     started_at: str  # ISO 8601
-    guarded: bool
+    guarded: bool  # unless MovedToKernel follows
     device: str
     interval_s: float
     notebook: str | None = None  # its file's name, or the script's
     cell: int | None = None  # the number in its prompt
     first_line: str | None = None  # of its code
+
+
+@dataclass(frozen=True, slots=True)
+class MovedToKernel(Event):
+    """The run was to be guarded, and its cell ran in the kernel instead."""
+
+    reason: str  # it completes "Not guarded, because ..."
 
 
 @dataclass(frozen=True, slots=True)

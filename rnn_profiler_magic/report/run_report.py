@@ -51,6 +51,7 @@ def blocks(summary: Summary) -> list[d.Block]:
         *_layers(summary),
         *_time(summary),
         *_missing_readings(summary),
+        *_where(summary),
         *([chart] if (chart := chart_of(summary.record)).plots else []),
         *_details(summary),
     ]
@@ -227,6 +228,11 @@ def _missing_readings(summary: Summary) -> Iterator[d.Block]:
     for (readings, why), gpus in refusals.items():
         text = f"No readings of {', '.join(readings)} from GPU {', '.join(gpus)}: {why}."
         yield d.Paragraph(text, is_faint=True)
+
+
+def _where(summary: Summary) -> Iterator[d.Block]:
+    if moved := summary.record.last(e.MovedToKernel):
+        yield d.Paragraph(f"It ran in the kernel, because {moved.reason[:_MAX_TEXT]}.", True)
 
 
 def speed(training: Training) -> dict[str, str]:

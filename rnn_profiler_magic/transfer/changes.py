@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 from array import array
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import faults
@@ -27,18 +26,11 @@ class _Seen(NamedTuple):
     cls: type | None = None  # a plain container keeps its own
     fill: Any = None
 
-    @property
-    def is_opaque(self) -> bool:
-        return (
-            not any(each.values or each.keys is None for each in self.entries)
-            and self.state is not None
-        )
-
 
 class Changes(NamedTuple):
     objects: list[int]
     replaced: list[int]  # changed in a way that only a new object can show
-    memories: dict[int, bytes]  # with their earlier digests
+    memories: list[int]
     unreadable: dict[int, str]
 
 
@@ -74,26 +66,13 @@ class Baseline:
                 del table.numbers.of_nodes[id(table.objects[number])], self._seen[number]
                 table.memory_numbers.pop(id(table.objects[number]), None)
             replaced += newly_replaced
-        memories = {
-            number: digest
+        memories = [
+            number
             for number, digest in enumerate(self._memories)
             if id(table.memories[number].root) in table.memory_numbers
             and table.memories[number].digest() != digest
-        }
+        ]
         return Changes(changed, replaced, memories, unreadable)
-
-    def changed_among(self, numbers: Iterable[int]) -> list[int]:
-        """Leaving out those that consist of Entries, whose Difference finds any clash itself."""
-        self.close()
-        self._look()
-        self._seen = {
-            n: self._seen[n] for n in numbers if n in self._seen and self._seen[n].is_opaque
-        }
-        changed, replaced, _ = self._compare(has_replaced=False)
-        return changed + replaced
-
-    def close(self) -> None:
-        self._packer.release()
 
     def as_change(self, number: int, recipe: Recipe) -> Recipe:
         """A changed object's recipe, with each of its Entries as a Difference."""

@@ -13,17 +13,16 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.collector import uncollected
 from rnn_profiler_magic.common.entries import ABSENT
 from rnn_profiler_magic.common.ownership import is_users
-from rnn_profiler_magic.transfer import reach, remarks, settings
+from rnn_profiler_magic.transfer import reach, settings
 from rnn_profiler_magic.transfer.changes import Baseline, Changes
-from rnn_profiler_magic.transfer.libraries import assignments, carrying, live_state, patches
+from rnn_profiler_magic.transfer.libraries import assignments, carrying, patches
 from rnn_profiler_magic.transfer.libraries.sites import Site, package_of
 from rnn_profiler_magic.transfer.packing import Packer
 from rnn_profiler_magic.transfer.parcel import Table
 from rnn_profiler_magic.transfer.paths import Paths, kind_of
-from rnn_profiler_magic.transfer.rules import names
 from rnn_profiler_magic.transfer.rules.finder import RecipeFinder
 from rnn_profiler_magic.transfer.settings import Surroundings
-from rnn_profiler_magic.transfer.shipment import SHELLS_OWN, Libraries, Reply, Shipment, sources_of
+from rnn_profiler_magic.transfer.shipment import SHELLS_OWN, Arrival, Reply, Shipment, sources_of
 from rnn_profiler_magic.transfer.tools import all_tools
 from rnn_profiler_magic.transfer.unpacking import Unpacker
 
@@ -33,67 +32,46 @@ _NEVER_RETURNED = SHELLS_OWN | {"__warningregistry__", "__doc__"}
 class ChildEnd:
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.table = Table(namespace)
-        self.notes: list[str] = []
 
     @uncollected()
     def receive(
         self, shipment: Shipment, kernel_function: Callable[[int], Any]
-    ) -> tuple[dict[int, str], Any]:
-        """Fill the namespace. Returns why objects could not be rebuilt, and the extra value."""
-        parcel, self._kernels = shipment.parcel, shipment.libraries
+    ) -> tuple[Arrival, Any]:
+        """Fill the namespace. Returns what is amiss, and the shipment's extra value."""
+        parcel = shipment.parcel
         unpacker = Unpacker(self.table, parcel, kernel_function)
         states, carried, _, extra = unpacker.load()
         self._edges = parcel.edges()
-        self.notes += [*settings.write(dict(states)), *carrying.write(carried)]
-        for site in self._kernels.portraits:
-            with faults.expected():  # as the cell will, if it needs it
-                names.resolve(site.module)
-        self._lacked_state = live_state.differing(self._kernels.portraits)
+        problems = [*settings.write(dict(states)), *carrying.write(carried)]
         self._surroundings = Surroundings.read()
         self._before = dict(self.table.namespace)
-        self._modules = set(sys.modules)
         self._baseline = Baseline(self.table, parcel)
         self._sites = {Site(module, path) for module, path, _ in carried}
         self._prints = {
             name: self._baseline.fingerprint(state)
             for name, state in (*_states(), *((each[:2], each) for each in carried))
         }
-        return unpacker.failures, extra
+        return Arrival(unpacker.failures, patches.missing_here(shipment.foreign), problems), extra
 
     @uncollected()
     def reply(self, outcome: Any, cell: ast.Module) -> Reply:
         namespace, found = self.table.namespace, reach.of_cell(cell)
         all_tools.flush()
-        libraries, sites = Libraries(), self._sites | assignments.sites(namespace)
-        if carrying.may_patch(found) or live_state.is_other_library_among(
-            namespace.values(), found
-        ):
-            patched, libraries.foreign = patches.find()
-            sites |= patched
-        libraries.portraits = live_state.of(list(namespace.values()), found)
-        packer, contents, notes, changes = self._pack(found, sites)
+        sites = self._sites | assignments.sites(namespace)
+        if carrying.may_patch(found):
+            sites |= patches.find().carried
+        packer, contents, notes = self._pack(found, sites)
         parcel = packer.finish((*contents, outcome))
         parcel.sources = sources_of(packer.new)
-        return Reply(
-            Surroundings.read(),
-            parcel,
-            libraries,
-            before=self._surroundings,
-            notes=[*notes, *backends.parting_notes()],
-            lacked_patches=patches.missing_here(self._kernels.foreign),
-            lacked_state=sorted(
-                set(self._lacked_state) & set(live_state.differing(self._kernels.portraits))
-            ),
-            imported_afresh=sorted(filter(is_users, set(sys.modules) - self._modules)),
-            memory_digests=changes.memories,
-        )
+        notes += backends.parting_notes()
+        return Reply(Surroundings.read(), parcel, before=self._surroundings, notes=notes)
 
     @property
     def has_patches(self) -> bool:
         """Whether the notebook has changed a framework's own code or variables."""
         return any(package_of(site.module) in backends.PACKAGES for site in self._sites)
 
-    def _pack(self, cell: reach.Reach, sites: set[Site]) -> tuple[Packer, Any, list[str], Changes]:
+    def _pack(self, cell: reach.Reach, sites: set[Site]) -> tuple[Packer, Any, list[str]]:
         namespace, changes = self.table.namespace, self._baseline.changes()
         replaced = {id(self.table.objects[number]) for number in changes.replaced}
         bound = {
@@ -114,15 +92,19 @@ class ChildEnd:
         packer, paths = self._packed(changes, bound)
         notes = [
             *(
-                remarks.on_loss(paths.to(n, namespace).naming(paths.objects[n]), reason)
+                _lost(paths.to(n, namespace).naming(paths.objects[n]), reason)
                 for n, reason in {**changes.unreadable, **packer.failures}.items()
                 if n in paths
             ),
-            *remarks.on_objects(packer.notes, paths, namespace),
+            *(
+                f"{paths.to(n, namespace)} {how}."
+                for n, how in packer.differing.items()
+                if n in paths
+            ),
             *_replaced_notes(bound, self._before),
         ]
         self._close_what_stays(packer, paths)
-        return packer, contents, notes, changes
+        return packer, contents, notes
 
     def _is_new(self, name: Any, state: Any) -> bool:
         return self._baseline.fingerprint(state) != self._prints.get(name)
@@ -136,7 +118,7 @@ class ChildEnd:
         roots: dict[str, Sequence[int]]
         roots = {name: (numbers[id(v)],) for name, v in namespace.items() if id(v) in numbers}
         roots |= {name: packer.add_variable(name, value) for name, value in bound.items()}
-        is_needed = packer.failures or packer.notes or changes.unreadable
+        is_needed = packer.failures or packer.differing or changes.unreadable
         edges = packer.parcel.edges() if is_needed else {}
         return packer, Paths(
             roots if is_needed else {},
@@ -155,6 +137,10 @@ class ChildEnd:
                 for method in ("flush", "close"):
                     with faults.expected():
                         getattr(paths.objects[number], method)()
+
+
+def _lost(name: str, reason: str) -> str:
+    return f"{name[0].upper()}{name[1:]} could not come back: {reason}."
 
 
 def _is_closable(obj: Any) -> bool:

@@ -24,11 +24,9 @@ class Gathering:
     def __init__(self, namespace: dict[str, Any], cell: reach.Reach, hidden: Iterable[str]) -> None:
         self._namespace, self._hidden = namespace, set(hidden)
         self.found = cell
-        self.certain = set(cell.names)
         self.variables: dict[str, Any] = {}
-        self.roots: dict[str, Sequence[int]] = {}  # the objects that each variable is
+        self.roots: dict[str, Sequence[int]] = {}  # the objects that each variable or module is
         self.modules: dict[str, types.ModuleType] = {}
-        self.code: list[Any] = []  # the classes, functions and modules among the objects
 
     def pack_into(self, packer: Packer, foreign: dict[Site, str]) -> None:
         """Add variables and modules until the code among them reaches nothing new.
@@ -52,12 +50,11 @@ class Gathering:
             )
             for name in sorted(reached - self.modules.keys()):
                 self.modules[name] = sys.modules[name]
-                packer.add(self.modules[name])
+                self.roots[name] = (*self.roots.get(name, ()), *packer.add(sys.modules[name]).refs)
             if scanned == len(packer.new):
                 return
 
     def _scan(self, obj: Any) -> None:
-        self.code.append(obj)
         if _is_named_in(self._namespace, obj):  # the cell may pickle it, which looks it up
             self.found.maybe.add(obj.__name__)
         if type(obj) is types.FunctionType:

@@ -4,35 +4,40 @@ from __future__ import annotations
 
 import ast
 import sys
-import threading
-import traceback
-import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.collector import uncollected
-from rnn_profiler_magic.common.entries import ABSENT, is_same
-from rnn_profiler_magic.common.errors import CellNotStarted
-from rnn_profiler_magic.common.ownership import is_users
-from rnn_profiler_magic.transfer import reach, remarks, settings
-from rnn_profiler_magic.transfer.changes import Baseline
+from rnn_profiler_magic.transfer import reach, settings
 from rnn_profiler_magic.transfer.gathering import Gathering
-from rnn_profiler_magic.transfer.libraries import assignments, carrying, live_state, patches
-from rnn_profiler_magic.transfer.libraries.sites import Site
+from rnn_profiler_magic.transfer.libraries import assignments, carrying, patches, tested
+from rnn_profiler_magic.transfer.needs import Needs
 from rnn_profiler_magic.transfer.packing import Packer
 from rnn_profiler_magic.transfer.parcel import Parcel, Table
 from rnn_profiler_magic.transfer.paths import Paths
 from rnn_profiler_magic.transfer.rules.finder import RecipeFinder
 from rnn_profiler_magic.transfer.settings import Surroundings
-from rnn_profiler_magic.transfer.shipment import Libraries, Reply, Shipment, sources_of
+from rnn_profiler_magic.transfer.shipment import Reply, Shipment, sources_of
 from rnn_profiler_magic.transfer.tools import all_tools
 from rnn_profiler_magic.transfer.unpacking import Unpacker
 
-_WAYS_OUT = (
-    "Nothing has run. Create it inside the cell, keep it out of the objects that the cell uses, "
-    "or add --in-process, which gives everything except the guard against crashes."
-)
+# In the messages of errors that a single process would not have raised.
+_SIGNS_OF_THE_BOUNDARY = ("could not cross", "can't pickle", "cannot pickle", "in the kernel")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sent:
+    """What packing a shipment has shown. Objects go by their numbers."""
+
+    certain: Needs  # what the cell reads, if each of its lines runs
+    possible: Needs  # with what it may look up as it runs, as through `globals()`
+    untested: Mapping[int, str]
+    failures: Mapping[int, str]
+    differing: Mapping[int, str]
+    doubts: Mapping[int, str]
+    left_out: Mapping[int, tuple[str, ...]]
 
 
 class KernelEnd:
@@ -41,175 +46,101 @@ class KernelEnd:
     ) -> None:
         self.table = Table(namespace)
         self.notes: list[str] = []
-        self._doubts: list[str] = []  # how the child differs, which may explain an error there
         self._can_serve = can_serve  # whether objects may stay here and be called from afar
         self._hidden = hidden
         self._edges: dict[int, Sequence[int]] = {}
-        self._gathered = Gathering(namespace, reach.Reach(), ())
-        self._variables: dict[str, Any] = {}  # all of them, as the cell began
-        self._baseline: Baseline | None = None
+        self._values: dict[str, Any] = {}  # the variables and modules that were sent
+        self._unsent: set[str] = set()
 
     @uncollected()
-    def send(self, cell: ast.Module, filename: str, extra: Any = None) -> Shipment:
-        """Pack what the cell reaches. Raises CellNotStarted if something it needs cannot cross."""
-        namespace = self.table.namespace
-        packer = Packer(self.table, RecipeFinder(namespace, in_kernel=self._can_serve))
-        self._gathered = gathered = Gathering(namespace, reach.of_cell(cell), self._hidden)
-        self._variables = dict(namespace)
+    def send(
+        self, cell: ast.Module, filename: str, extra: Any = None, only_tested: bool = False
+    ) -> tuple[Sent, Shipment]:
+        """Pack what the cell reaches. With `only_tested`, other libraries' objects stay behind."""
+        namespace, own = self.table.namespace, reach.of_cell(cell)
+        recipes = RecipeFinder(namespace, in_kernel=self._can_serve, only_tested=only_tested)
+        packer = Packer(self.table, recipes)
         # A copy that cannot be served is for a replay, which must not write to the user's trackers.
         chosen = (x for x in settings.current() if self._can_serve or x not in all_tools.SETTINGS)
         states = tuple((setting.name, setting.read()) for setting in chosen)
-        libraries, sites = Libraries(), set[Site]()
-        with faults.contained("Changes to libraries were not looked for", self.notes.append):
-            sites, libraries.foreign = patches.find()
-            sites |= assignments.sites(namespace)
+        sites, foreign = patches.find()
+        sites |= assignments.sites(namespace)
+        if only_tested:  # a cell that reaches any other library does not cross
+            sites = {x for x in sites if not tested.untested(x.module, allows_parts=True)}
+            foreign = {k: v for k, v in foreign.items() if not tested.untested(k.module)}
         carried = carrying.read(sites)
-        packer.add((states, carried, extra))
-        gathered.pack_into(packer, libraries.foreign)
+        surrounding = {f"{name} settings": state for name, state in states}
+        surrounding |= {".".join((module, *path)): value for module, path, value in carried}
+        roots: dict[str, Sequence[int]] = {k: packer.add(v).refs for k, v in surrounding.items()}
+        packer.add(extra)
+        gathered = Gathering(namespace, reach.of_cell(cell), self._hidden)
+        gathered.pack_into(packer, foreign)
         parcel = packer.finish((states, carried, (*gathered.modules.values(),), extra))
         parcel.sources = sources_of(packer.new, filename)
-        self._edges = parcel.edges()
         packer.release()
-        self.refuse_if_needed(packer.failures)
-        self._remark_on(packer)
-        with faults.contained("Libraries' own state was not looked at", self.notes.append):
-            libraries.portraits = live_state.of(gathered.code, gathered.found)
-        all_tools.before_sending(gathered.found)
-        if self.table.kernel_functions or _runs_users_thread():
-            self._baseline = Baseline(self.table, parcel)
-        return Shipment(Surroundings.read(), parcel, libraries)
+        self._edges, self._values = parcel.edges(), gathered.modules | gathered.variables
+        self._unsent = namespace.keys() - gathered.variables.keys()
 
-    def refuse_if_needed(self, failures: dict[int, str]) -> None:
-        if not failures:
-            return
-        paths, objects = self._needed_paths(), self.table.objects
-        problems = {
-            (place := paths.to(number, self.table.namespace)).path: (
-                f"{place.naming(objects[number])}: {reason}."
-            )
-            for number, reason in reversed(failures.items())
-            if number in paths
-        }
-        if problems:
-            lines = ["this cell needs what cannot cross to the guarded process:"]
-            raise CellNotStarted(
-                "\n  ".join([*lines, *sorted(problems.values())[:5]]) + "\n" + _WAYS_OUT
-            )
+        def needs(names: Iterable[str]) -> Needs:
+            values = surrounding | self._values
+            return Needs(self.table, self._edges, roots | gathered.roots, values, own, names)
+
+        certain = needs(own.names)
+        guessed = gathered.variables.keys() if certain.code.everything else certain.code.maybe
+        possible = needs({*own.names, *guessed, *surrounding})
+        all_tools.before_sending(possible.code)
+        return Sent(
+            certain=certain,
+            possible=possible,
+            untested=packer.untested,
+            failures=packer.failures,
+            differing=packer.differing,
+            doubts=packer.doubts,
+            left_out=packer.left_out,
+        ), Shipment(Surroundings.read(), parcel, foreign)
 
     @uncollected()
     def apply(self, reply: Reply) -> Any:
         """Make the notebook as the cell left it, and return the cell's outcome."""
-        namespace, meanwhile = self.table.namespace, self._changed_meanwhile(reply)
-        rebound = {
-            k for k, v in self._variables.items() if not is_same(v, namespace.get(k, ABSENT))
-        }
-        known_modules = [name for name in reply.imported_afresh if name in sys.modules]
         self.notes += reply.surroundings.write(reply.before)  # imports below may need it
         unpacker = Unpacker(self.table, reply.parcel)
         bound, deleted, states, carried, _, outcome = unpacker.load()
         unpacker.patch()
         for name in deleted:
-            namespace.pop(name, None)
+            self.table.namespace.pop(name, None)
         self.notes += [*reply.notes, *settings.write(dict(states)), *carrying.write(carried)]
-        with faults.contained("Some notes about the hand-over are missing", self.notes.append):
-            self._remark_on_libraries(reply, known_modules)
-            self.notes += [remarks.on_conflict(f"`{x}`", []) for x in sorted(rebound & {*bound})]
-            self._remark_on_patching(unpacker, reply.parcel, meanwhile, bound)
+        if unpacker.failures:
+            with faults.contained("Some objects did not come back", self.notes.append):
+                self._name_losses(unpacker.failures, reply.parcel, bound)
         return outcome
 
     def suspicion(self, error: BaseException | None) -> str | None:
-        """What to say if the cell's error may come of its running in another process."""
-        unsent = self._variables.keys() - self._gathered.variables.keys()
-        return remarks.on_error(error, unsent, self._doubts)
+        """What to say if the cell's error may be caused by running it in another process."""
+        name, cause = getattr(error, "name", None), ""
+        if isinstance(error, NameError) and name in self._unsent:
+            cause = f" The notebook has `{name}`, but it was not sent: the code does not name it."
+        elif isinstance(error, ImportError) and name in sys.modules:
+            cause = f" The kernel has `{name}` in memory, but it cannot be imported afresh."
+        elif not any(sign in str(error).lower() for sign in _SIGNS_OF_THE_BOUNDARY):
+            return None
+        return (
+            f"This error may be caused by running the cell in a separate process.{cause} "
+            "Add --in-process to run it in the kernel."
+        )
 
     def close(self) -> None:
         """Let go of the notebook's objects, so that deleting one frees its memory at once."""
-        for held in (*vars(self.table).values(), self._variables):
+        for held in (*vars(self.table).values(), self._values, self._edges):
             if held is not self.table.namespace:
                 held.clear()
-        if self._baseline is not None:
-            self._baseline.close()
-        self._edges, self._gathered, self._baseline = {}, Gathering({}, reach.Reach(), ()), None
 
-    def _needed_paths(self) -> Paths:
-        """Paths to what the cell needs, leaving out what was only sent in case."""
-        objects, needed = self.table.objects, set(self._gathered.certain)
-
-        def edges(number: int) -> Iterable[int]:
-            obj = objects[number]
-            if type(obj) is types.FunctionType and obj.__globals__ is self.table.namespace:
-                needed.update(reach.of_code(obj.__code__).names)
-            # A module's variables travel with it, whether or not the cell uses them.
-            return () if type(obj) is types.ModuleType else self._edges.get(number, ())
-
-        while True:
-            count = len(needed)
-            roots = {name: refs for name, refs in self._gathered.roots.items() if name in needed}
-            paths = Paths(roots, edges, objects)
-            if len(needed) == count:
-                return paths
-
-    def _remark_on(self, packer: Packer) -> None:
-        if not packer.notes and not packer.left_out:
-            return
-        paths, namespace = self._needed_paths(), self.table.namespace
-        self.notes += remarks.on_objects(packer.notes, paths, namespace)
-        for names, text in remarks.on_left_out(packer.left_out, paths, namespace):
-            self._doubts.append(text)
-            if self._gathered.found.attributes.intersection(names):
-                self.notes.append(text)
-
-    def _changed_meanwhile(self, reply: Reply) -> set[int]:
-        """The objects that have changed here too, but not in a way that a Difference can show."""
-        memories, changed = self.table.memories, set[int]()
-        for number, digest in reply.memory_digests.items():
-            if memories[number].digest() != digest:
-                changed.update(self.table.views_of(memories[number]))
-        if self._baseline is not None:
-            changed.update(self._baseline.changed_among(reply.parcel.nodes))
-        return changed
-
-    def _remark_on_libraries(self, reply: Reply, known_modules: list[str]) -> None:
-        found = self._gathered.found
-        found.imports.update(x.__module__ for x in self._gathered.code if isinstance(x, type))
-        lacked = remarks.on_what_the_cell_lacked(reply, found, known_modules)
-        self._doubts += lacked
-        self.notes += [f"{text} {remarks.IN_PROCESS}" for text in lacked]
-        self.notes += remarks.on_what_stayed_in_the_child(reply, found)
-
-    def _remark_on_patching(
-        self, unpacker: Unpacker, reply: Parcel, meanwhile: set[int], bound: Iterable[str]
-    ) -> None:
-        clashes = meanwhile | {
-            n for n, x in unpacker.differences.items() if remarks.clashing_keys(x)
-        }
-        if not clashes and not unpacker.failures:
-            return
-        numbers, namespace = self.table.numbers, self.table.namespace
-        values = (
-            self._gathered.modules | self._gathered.variables | {x: namespace[x] for x in bound}
-        )
+    def _name_losses(self, failures: dict[int, str], reply: Parcel, bound: Iterable[str]) -> None:
+        numbers, namespace, new = self.table.numbers, self.table.namespace, reply.edges()
+        values = self._values | {name: namespace[name] for name in bound}
         roots = {name: [numbers[id(v)]] for name, v in values.items() if id(v) in numbers}
-        new = reply.edges()
         paths = Paths(
             roots, lambda n: (*new.get(n, ()), *self._edges.get(n, ())), self.table.objects
         )
-        for number, reason in unpacker.failures.items():
+        for number, reason in failures.items():
             where = paths.to(number, values) if number in paths else "An object"
             self.notes.append(f"{where} did not come back: {reason}.")
-        said: dict[str, str] = {}
-        for number in filter(paths.__contains__, sorted(clashes)):
-            place, differences = paths.to(number, values), unpacker.differences.get(number, [])
-            if place.is_exact or number in meanwhile:
-                said.setdefault(place.path, remarks.on_conflict(str(place), differences))
-        self.notes += said.values()
-
-
-def _runs_users_thread() -> bool:
-    others = (x for ident, x in sys._current_frames().items() if ident != threading.get_ident())
-    frames = (frame for top in others for frame, _ in traceback.walk_stack(top))
-    is_running = any(
-        is_users(frame.f_globals.get("__name__")) and frame.f_code.co_name != "<module>"
-        for frame in frames
-    )
-    return is_running or any(isinstance(each, threading.Timer) for each in threading.enumerate())

@@ -9,7 +9,11 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from rnn_profiler_magic.common.addresses import bounds, bytes_at
+
 Span = tuple[int, int]
+Place = tuple[int, int]  # the number of a Memory, and an offset into it
+_ALIGNMENT = 64  # torch's. Its kernels may round otherwise on memory that is less aligned
 
 # Of a larger array, only the parts that views reach are sent.
 SEND_WHOLE_BYTES = 64 * 2**20
@@ -23,15 +27,25 @@ class ArraySpan(NamedTuple):
 
 
 class Memory:
-    def __init__(self, root: NDArray[Any], spans: list[Span] | None = None) -> None:
+    def __init__(
+        self, root: NDArray[Any], spans: list[Span] | None = None, lender: Place | None = None
+    ) -> None:
         self.root = root
         self.spans = spans or []
+        self.lender = lender  # where its bytes are, if they are a part of another Memory's
 
     @classmethod
     def of(cls, data: Any) -> Memory:
         """All of a buffer, without a copy."""
         root = np.frombuffer(data, np.uint8)
         return cls(root, [(0, root.nbytes)])
+
+    def borrow_from(self, lender: Memory, offset: int) -> None:
+        """Replace the root that was allocated on arrival with a view of the lender's bytes."""
+        root, first = self.root, bounds(lender.root)[0]
+        raw = bytes_at(first + offset, root.nbytes, lender.root)
+        self.root = np.ndarray(root.shape, root.dtype, raw.base, 0, root.strides)
+        self.root.flags.writeable = lender.root.flags.writeable
 
     def include(self, span: Span) -> None:
         self.spans.append(span if self.root.nbytes > SEND_WHOLE_BYTES else (0, self.root.nbytes))
@@ -63,12 +77,47 @@ class Memory:
 
     def __reduce__(self) -> tuple[Any, ...]:
         root = self.root
-        return _allocate, (root.shape, root.dtype, root.strides, self._merged_spans())
+        layout = (root.shape, root.dtype, root.strides)
+        return _allocate, (*layout, root.flags.owndata, self._merged_spans(), self.lender)
 
 
-def _allocate(shape: tuple[int, ...], dtype: Any, strides: Any, spans: list[Span]) -> Memory:
+def _allocate(
+    shape: Any, dtype: Any, strides: Any, owns_data: bool, spans: list[Span], lender: Place | None
+) -> Memory:
     # Pages outside the spans are never written, so they cost no memory.
-    return Memory(np.ndarray(shape, dtype, strides=strides), spans)
+    root = np.ndarray(shape, dtype, strides=strides)
+    if not owns_data and root.nbytes:
+        room = np.empty(root.nbytes + _ALIGNMENT, np.uint8)
+        first = bounds(room)[0]
+        raw = bytes_at(first + -first % _ALIGNMENT, root.nbytes, room)
+        root = np.ndarray(shape, dtype, raw.base, 0, strides)
+    return Memory(root, spans, lender)
+
+
+def find_borrowed(known: list[Memory], new: dict[int, Memory]) -> None:
+    """Give each new Memory that lies within another one its lender, so that both stay one.
+
+    That is so after `torch.from_numpy`, where no reference leads from the tensor to the array.
+    """
+    if all(memory.root.flags.owndata for memory in new.values()):
+        return
+    everyone = dict(enumerate(known)) | new
+    places = {number: bounds(memory.root) for number, memory in everyone.items()}
+
+    def lenders_first(number: int) -> tuple[Any, ...]:
+        start, end = places[number]
+        return start, -end, number in new, not everyone[number].root.flags.owndata
+
+    lender = None
+    for number in sorted(everyone, key=lenders_first):
+        if lender is None or places[number][1] > places[lender][1]:
+            lender = number
+        elif number in new:
+            memory, offset = new[number], places[number][0] - places[lender][0]
+            if lender in new:
+                for start, end in memory.spans:
+                    new[lender].include((offset + start, offset + end))
+            memory.spans, memory.lender = [], (lender, offset)
 
 
 def raw_bytes(root: NDArray[Any]) -> NDArray[np.uint8]:
@@ -93,10 +142,8 @@ def locate(view: NDArray[Any]) -> tuple[ArraySpan, int] | None:
         return None
     if root is view:
         return ArraySpan(root, (0, root.nbytes)), 0
-    offset = view.__array_interface__["data"][0] - root.__array_interface__["data"][0]
-    extents = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    start = offset + sum(extent for extent in extents if extent < 0)
-    end = offset + sum(extent for extent in extents if extent > 0) + view.itemsize
+    first = bounds(root)[0]
+    start, end = (address - first for address in bounds(view))
     if start < 0 or end > root.nbytes:
         return None
-    return ArraySpan(root, (start, end)), offset
+    return ArraySpan(root, (start, end)), view.__array_interface__["data"][0] - first

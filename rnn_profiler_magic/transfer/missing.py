@@ -20,7 +20,16 @@ class Missing:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(self.__dict__.get("_message", name))
 
-    def _fail(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise RuntimeError(self._message)
 
-    __call__ = __getitem__ = __setitem__ = __iter__ = __next__ = __len__ = __bool__ = _fail
+def _fail(missing: Missing, *args: Any, **options: Any) -> NoReturn:
+    raise RuntimeError(missing._message)
+
+
+# Python looks these up on the class, and never asks `__getattr__`.
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_PROTOCOLS = (
+    "call getitem setitem delitem setattr delattr iter next len bool contains enter exit await "
+    "aiter aenter aexit int float index round abs neg invert eq ne lt le gt ge array fspath"
+)
+for _name in (*_PROTOCOLS.split(), *(x + y for x in ("", "r") for y in _OPERATORS.split())):
+    setattr(Missing, f"__{_name}__", _fail)

@@ -17,14 +17,21 @@ from rnn_profiler_magic import backends
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.entries import ATOMS, Difference, Entries
 from rnn_profiler_magic.common.ownership import is_users
-from rnn_profiler_magic.common.recipe import Address, ByValue, CannotCross, InKernel, Recipe
+from rnn_profiler_magic.common.recipe import (
+    Address,
+    ByValue,
+    CannotCross,
+    InKernel,
+    Recipe,
+    instance_dict,
+)
 from rnn_profiler_magic.transfer import leaves, pieces, reach
-from rnn_profiler_magic.transfer.memory import ArraySpan, Memory
+from rnn_profiler_magic.transfer.memory import ArraySpan, Memory, find_borrowed
 from rnn_profiler_magic.transfer.missing import Missing
 from rnn_profiler_magic.transfer.parcel import Node, Parcel, Table
 from rnn_profiler_magic.transfer.paths import kind_of
 from rnn_profiler_magic.transfer.rules import code, names
-from rnn_profiler_magic.transfer.rules.finder import RecipeFinder
+from rnn_profiler_magic.transfer.rules.finder import RecipeFinder, Untested
 
 _INLINE = ATOMS - {float} | {Entries, Difference, range, slice, type(...), type(NotImplemented)}
 _DEEPEST_TUPLE = 50
@@ -54,7 +61,9 @@ class Packer:
         self.parcel = Parcel()
         self.new: list[Any] = []
         self.failures: dict[int, str] = {}
-        self.notes: dict[int, str] = {}
+        self.untested: dict[int, str] = {}  # the library of each object that was refused
+        self.differing: dict[int, str] = {}
+        self.doubts: dict[int, str] = {}
         self.left_out: dict[int, tuple[str, ...]] = {}
         self._numbers: dict[int, int] = {}
         self._memory_numbers: dict[int, int] = {}
@@ -121,6 +130,9 @@ class Packer:
                 used = sorted(reach.of_code(obj.__code__).names & self._variables.keys())
                 self.parcel.bindings[number] = tuple(self._variables[x] for x in used)
         self._table.extend(self.new, self.parcel)
+        self._find_own_dicts()
+        new = {n: x for n, x in self.parcel.memories.items() if n >= len(self._table.memories)}
+        find_borrowed(self._table.memories, new)
         for number, memory in self.parcel.memories.items():
             if number >= len(self._table.memories):
                 self._table.add_memory(memory)
@@ -130,6 +142,14 @@ class Packer:
     def release(self) -> None:
         """Break the cycle with the pickler, which would keep the packed objects alive."""
         del self._pickler
+
+    def _find_own_dicts(self) -> None:
+        """Note each dict that is also an object's `__dict__`, as after `config = vars(args)`."""
+        table = self._table
+        for number in table.numbers.of_nodes.values():
+            obj = table.objects[number]
+            if type(own := instance_dict(obj)) is dict and id(own) in table.numbers:
+                self.parcel.own_dicts[table.numbers[id(own)]] = number
 
     def _taken_refs(self) -> Sequence[int]:
         return self._refs if len(self._refs) > _MANY_REFS else tuple(self._refs)
@@ -147,8 +167,13 @@ class Packer:
             self.parcel.nodes[number] = self._node(recipe, is_new)
             if recipe.left_out:
                 self.left_out[number] = recipe.left_out
-            if recipe.note:
-                self.notes[number] = recipe.note
+            if recipe.differs:
+                self.differing[number] = recipe.differs
+            if recipe.doubt:
+                self.doubts[number] = recipe.doubt
+        except Untested as refusal:
+            self.untested[number] = refusal.library
+            self.leave_behind(number, f"{refusal.library} is not tested under the guard")
         except Exception as error:  # from any class's own pickling code
             faults.handle(error, is_expected=True)
             reason = str(error) if isinstance(error, CannotCross) else _plainly(error)
@@ -299,7 +324,7 @@ def _deep_tuples(value: Any) -> Iterator[int]:
     while waiting:
         obj, depth = waiting.pop()
         if type(obj) is Difference:
-            waiting += [(obj.before, depth), (obj.after, depth)]
+            waiting += [(obj.written, depth), (obj.removed, depth)]
         elif type(obj) in (tuple, Entries):
             waiting += [(each, depth + 1) for each in obj]
             if depth % _DEEPEST_TUPLE == 0:

@@ -33,6 +33,7 @@ class Parcel:
     # For each notebook function, the nodes that bind the variables it uses. They are built first,
     # because rebuilding an object may call such a function: __setstate__ or __hash__, say.
     bindings: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    own_dicts: dict[int, int] = field(default_factory=dict)  # each with the object that owns it
     memories: dict[int, Memory] = field(default_factory=dict)
     buffers: list[Memory] = field(default_factory=list)
     addresses: array[int] = field(default_factory=lambda: array("Q"))  # the sender's id()s
@@ -102,11 +103,6 @@ class Table:
         leaves = parcel.leaves.numbers + parcel.texts.numbers
         ids = np.fromiter(map(id, map(self.objects.__getitem__, leaves)), np.uint64, len(leaves))
         self.numbers.add_leaves(ids, np.array(leaves, np.uint64))
-
-    def views_of(self, memory: Memory) -> Iterator[int]:
-        for number, obj in enumerate(self.objects):
-            if type(obj) is np.ndarray and (obj is memory.root or obj.base is memory.root):
-                yield number
 
     def add_memory(self, memory: Memory) -> None:
         self.memory_numbers[id(memory.root)] = len(self.memories)

@@ -43,18 +43,25 @@ class Paths:
     def __init__(
         self, roots: Mapping[str, Iterable[int]], edges: Edges, objects: list[Any]
     ) -> None:
-        self.objects = objects
+        self.objects, self._edges = objects, edges
         self._parents: dict[int, int | str] = {}
-        waiting: deque[tuple[int | str, Iterable[int]]] = deque(roots.items())
+        self.follow(roots.items())
+
+    def follow(self, starts: Iterable[tuple[int | str, Iterable[int]]]) -> None:
+        """Add what these variables, or these objects that are reached already, refer to."""
+        waiting = deque(starts)
         while waiting:
             parent, children = waiting.popleft()
             for child in children:
                 if child not in self._parents:
                     self._parents[child] = parent
-                    waiting.append((child, edges(child)))
+                    waiting.append((child, self._edges(child)))
 
     def __contains__(self, number: int) -> bool:
         return number in self._parents
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._parents)
 
     def holders(self, number: int) -> list[int]:
         """From a variable's value down to the object itself."""

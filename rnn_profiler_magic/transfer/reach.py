@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 
 _READS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _DELETES = {"DELETE_GLOBAL", "DELETE_NAME"}
+_STORES = {"STORE_GLOBAL", "STORE_NAME"}
 _SEES_EVERYTHING = {"globals", "eval", "exec"}
 _SEES_EVERYTHING_AT_TOP_LEVEL = {"locals", "vars", "dir"}
-_SHELL_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
+SHELL_CALLS = {"run_line_magic", "run_cell_magic", "system", "getoutput"}
 _LISTS_VARIABLES = {"who", "whos", "who_ls", "run", "reset", "reset_selective", "store"}
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
@@ -25,6 +26,7 @@ class Reach:
     maybe: set[str] = field(default_factory=set)  # only mentioned in text, or only deleted
     attributes: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
+    binds: set[str] = field(default_factory=set)  # the names that it may assign or delete
     unsure: set[str] = field(default_factory=set)  # bound by lines that may have been cut short
     everything: bool = False
 
@@ -33,6 +35,7 @@ class Reach:
         self.maybe |= other.maybe - unless | (other.names | other.maybe) & self.unsure
         self.attributes |= other.attributes
         self.imports |= other.imports
+        self.binds |= other.binds
         self.everything |= other.everything
 
 
@@ -44,10 +47,13 @@ def of_code(code: types.CodeType) -> Reach:
             found.names.add(instruction.argval)
         elif instruction.opname in _DELETES:
             found.maybe.add(instruction.argval)
+            found.binds.add(instruction.argval)
+        elif instruction.opname in _STORES:
+            found.binds.add(instruction.argval)
         elif instruction.opname == "IMPORT_NAME":
             found.imports.add(instruction.argval)
     texts = [constant for constant in code.co_consts if isinstance(constant, str)]
-    if found.attributes & _SHELL_CALLS:  # `%time fit(x)` and `!ls {folder}`
+    if found.attributes & SHELL_CALLS:  # `%time fit(x)` and `!ls {folder}`
         found.maybe.update(word for text in texts for word in _IDENTIFIER.findall(text))
         found.imports |= found.maybe
         found.attributes |= found.maybe

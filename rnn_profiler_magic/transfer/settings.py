@@ -7,6 +7,7 @@ import csv
 import decimal
 import locale
 import logging
+import multiprocessing
 import os
 import random
 import socket
@@ -102,6 +103,7 @@ def current() -> list[Setting]:
         Setting("locale", lambda: locale.setlocale(locale.LC_ALL), _write_locale),
         Setting("csv", csv.field_size_limit, csv.field_size_limit),
         Setting("socket", socket.getdefaulttimeout, socket.setdefaulttimeout),
+        Setting("multiprocessing", _read_start_method, _write_start_method),
         Setting("warnings", _read_filters, _write_filters),
         Setting("logging", _read_logging, _write_logging),
         *backends.settings(),
@@ -126,16 +128,22 @@ def _apply(known: dict[str, Setting], states: dict[str, Any]) -> list[str]:
     for name, state in states.items():
         try:
             known[name].write(state)
-        except Exception as error:
-            cause = faults.handle(
-                error, is_expected=True
-            )  # such as a device that is already in use
+        except Exception as error:  # such as a device that is already in use
+            cause = faults.handle(error, is_expected=True)
             notes.append(f"The settings of `{name}` did not cross: {cause}")
     return notes
 
 
 def _write_locale(name: str) -> None:
     locale.setlocale(locale.LC_ALL, name)
+
+
+def _read_start_method() -> str | None:
+    return multiprocessing.get_start_method(allow_none=True)
+
+
+def _write_start_method(method: str | None) -> None:
+    multiprocessing.set_start_method(method, force=True)
 
 
 def _read_filters() -> tuple[Any, ...]:

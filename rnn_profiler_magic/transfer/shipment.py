@@ -18,31 +18,29 @@ SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builti
 
 
 @dataclass
-class Libraries:
-    """How the sender's are, for the receiver to compare with its own."""
-
-    foreign: dict[Site, str] = field(default_factory=dict)  # see libraries/patches.py
-    portraits: dict[Site, int] = field(default_factory=dict)  # see libraries/live_state.py
-
-
-@dataclass
 class Shipment:
     surroundings: Surroundings
     parcel: Parcel
-    libraries: Libraries
+    # Where one library has patched another in the sender. See libraries/patches.py.
+    foreign: dict[Site, str] = field(default_factory=dict)
 
     def raw_parts(self) -> Iterator[memoryview]:
         return self.parcel.raw_parts()
 
 
-@dataclass
+@dataclass(frozen=True)
+class Arrival:
+    """How the child differs from the kernel, before the cell has begun."""
+
+    not_rebuilt: dict[int, str]  # with the reasons
+    lacked_patches: dict[Site, str]  # with the module that each comes from
+    problems: list[str]  # whole sentences, about settings
+
+
+@dataclass(kw_only=True)
 class Reply(Shipment):
     before: Surroundings  # what the child started the cell with
     notes: list[str]
-    lacked_patches: dict[Site, str]
-    lacked_state: list[Site]
-    imported_afresh: list[str]  # local modules that were not sent
-    memory_digests: dict[int, bytes]  # of the changed ones, as they arrived
 
 
 def sources_of(objects: list[Any], *more: str) -> dict[str, list[str]]:

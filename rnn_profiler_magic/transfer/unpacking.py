@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.entries import ABSENT, Difference, parts_of
+from rnn_profiler_magic.common.entries import ABSENT
+from rnn_profiler_magic.common.recipe import instance_dict
 from rnn_profiler_magic.transfer import pieces
 from rnn_profiler_magic.transfer.missing import Missing
 from rnn_profiler_magic.transfer.parcel import Node, Parcel, Table
+from rnn_profiler_magic.transfer.paths import kind_of
 
 
 class Unpacker:
@@ -30,7 +32,6 @@ class Unpacker:
         self._created: list[Any] = [ABSENT] * (len(parcel.addresses) - self._known)
         self._patches: list[tuple[int, Callable[[], object]]] = []
         self.failures: dict[int, str] = {}
-        self.differences: dict[int, list[Difference]] = {}  # each learns its conflicts in `patch`
 
     def load(self) -> Any:
         """Return the parcel's contents. No object that was here before changes yet."""
@@ -42,10 +43,20 @@ class Unpacker:
             else:
                 patch = functools.partial(self._table.memories[number].copy_from, memory)
                 self._patches.append((-1, patch))
+        for memory in self._parcel.memories.values():
+            if memory.lender is not None:
+                memory.borrow_from(self._table.memories[memory.lender[0]], memory.lender[1])
         for number, obj in itertools.chain(self._parcel.leaves.load(), self._parcel.texts.load()):
             self._created[number - self._known] = obj
+        for own, owner in self._parcel.own_dicts.items():
+            if own >= self._known > owner:  # the dict exists here already, without a number
+                self._created[own - self._known] = instance_dict(self._object(owner))
         for number in self._dependencies_first():
             self._fill(number, self._parcel.nodes[number])
+        for own, owner in self._parcel.own_dicts.items():
+            if owner not in self.failures:
+                with faults.expected():  # a module's cannot be replaced
+                    object.__setattr__(self._object(owner), "__dict__", self._object(own))
         self._table.extend(self._created, self._parcel)
         return self._load(self._parcel.contents.state)
 
@@ -92,12 +103,13 @@ class Unpacker:
         def fill_or_postpone() -> None:
             fill, state = self._load(node.state)
             if number < self._known:
-                self.differences[number] = list(parts_of(state, Difference))
                 self._patches.append((number, functools.partial(fill, obj, state)))
             else:
                 fill(obj, state)
 
         self._attempt(number, fill_or_postpone)
+        if number in self.failures and number >= self._known:  # it must not stay half-built
+            self._created[number - self._known] = Missing(kind_of(obj), self.failures[number])
 
     def _attempt(self, number: int, action: Callable[[], object]) -> None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from typing import Any
 
@@ -10,13 +11,10 @@ import numpy as np
 from jax._src import xla_bridge
 
 from rnn_profiler_magic.backends import placement
-from rnn_profiler_magic.common.recipe import ByValue, Recipe, Rule, Setting, nothing, traced_anew
+from rnn_profiler_magic.common.entries import ATOMS
+from rnn_profiler_magic.common.recipe import ByValue, CannotCross, Recipe, Rule, Setting, nothing
 
-_OPTIONS = (
-    *("jax_enable_x64", "jax_default_matmul_precision", "jax_default_prng_impl"),
-    *("jax_threefry_partitionable", "jax_platforms", "jax_disable_jit", "jax_debug_nans"),
-    "jax_num_cpu_devices",
-)
+_DEFAULT_DEVICE = "jax_default_device"
 
 
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
@@ -24,14 +22,13 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         (jax.core.Tracer, lambda _: Recipe(nothing)),  # left behind in a layer by tracing
         (jax.Array, _array),
         (jax.Device, _device),
-        (type(jax.jit(len)), functools.partial(_compiled, in_kernel)),
+        (type(jax.jit(len)), _compiled),
     ]
 
 
 def settings() -> list[Setting]:
-    option = "jax_default_device"
-    write = functools.partial(jax.config.update, option)
-    return [Setting("jax.device", functools.partial(_option, option), write)]
+    write = functools.partial(jax.config.update, _DEFAULT_DEVICE)
+    return [Setting("jax.device", functools.partial(_option, _DEFAULT_DEVICE), write)]
 
 
 def startup_settings() -> list[Setting]:
@@ -41,8 +38,8 @@ def startup_settings() -> list[Setting]:
             functools.partial(_option, name),
             functools.partial(jax.config.update, name),
         )
-        for name in _OPTIONS
-        if name in jax.config.values
+        for name, value in jax.config.values.items()
+        if name != _DEFAULT_DEVICE and (type(value) in ATOMS or isinstance(value, enum.Enum))
     ]
 
 
@@ -50,10 +47,8 @@ def has_started() -> bool:
     return bool(xla_bridge._backends)
 
 
-def _compiled(in_kernel: bool, function: Any) -> Recipe:
-    create, args, state = function.__reduce_ex__(5)[:3]
-    note = traced_anew(function.__wrapped__) if in_kernel and function._cache_size() else None
-    return Recipe(create, args, type(function).__setstate__, state, note=note)
+def _compiled(function: Any) -> Recipe:
+    raise CannotCross("a jitted function belongs to the process that made it")
 
 
 def _option(name: str) -> Any:

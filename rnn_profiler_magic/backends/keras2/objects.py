@@ -64,6 +64,21 @@ def has_started() -> bool:
     return False
 
 
+def draws_in_tensorflow(layer: Any, is_seeded: bool) -> bool:
+    """Whether the layer draws seeded random numbers whose sequence only TensorFlow knows."""
+    if not isinstance(layer, keras.layers.Layer):
+        return False
+    own = vars(layer)
+    generator = own.get("_random_generator")
+    amounts = (own.get(name) for name in ("rate", "dropout", "recurrent_dropout", "stddev"))
+    return (
+        generator is not None
+        and generator._rng_type == generator.RNG_LEGACY_STATEFUL
+        and (is_seeded or generator._seed is not None)
+        and any(isinstance(amount, float) and amount > 0 for amount in amounts)
+    )
+
+
 def _autocast_variable(variable: Any) -> Recipe:
     return Recipe(_autocast.create_autocast_variable, (variable._variable,))
 

@@ -15,6 +15,7 @@ from keras.src.saving import object_registration
 from keras.src.utils.tracking import Tracker
 
 from rnn_profiler_magic.backends import keras_objects
+from rnn_profiler_magic.backends.switches import available, functions
 from rnn_profiler_magic.common.recipe import (
     Address,
     Recipe,
@@ -29,7 +30,7 @@ from rnn_profiler_magic.common.recipe import (
 _GLOBAL_STATE = (
     *("dtype_policy", "object_name_uids", "global_seed_generator", "global_random_seed"),
     *("interactive_logging", "traceback_filtering", "safe_mode_saving", "flash_attention"),
-    "distribution",
+    *("distribution", "torch_device", "use_legacy_config"),
 )
 _KEYED_BY_VARIABLE = (
     *("_trainable_variables_indices", "_weight_decay_by_var_key", "_var_to_optimizer_idx"),
@@ -57,7 +58,11 @@ def settings() -> list[Setting]:
 
 
 def startup_settings() -> list[Setting]:
-    return []
+    switches = {
+        f"config.set_{name}": functions(keras.config, name, f"set_{name}")
+        for name in ("max_epochs", "max_steps_per_epoch", "x64_mode")
+    }
+    return list(available("keras", switches))
 
 
 def has_started() -> bool:
@@ -79,7 +84,7 @@ def _layer_replacements(layer: Any) -> dict[str, Any]:
 
 def _layer(layer: Any) -> Recipe:
     recipe = structure(layer, _layer_replacements(layer))
-    return recipe._replace(note=keras_objects.stale_trace_note(layer))
+    return recipe._replace(differs=keras_objects.stale_trace(layer))
 
 
 def _graph(function: Any) -> Recipe:
@@ -92,7 +97,7 @@ def _graph(function: Any) -> Recipe:
         (type(function),),
         _fill_graph,
         (own, nodes),
-        note=keras_objects.stale_trace_note(function),
+        differs=keras_objects.stale_trace(function),
     )
 
 

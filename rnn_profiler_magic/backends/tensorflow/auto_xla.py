@@ -6,23 +6,24 @@ it leaves no sign of that, so the decision is noted at each `compile`.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import types
 from typing import Any
 
 import keras
 import tensorflow as tf
-import wrapt
 from tensorflow.python.framework import config
 
 from rnn_profiler_magic.backends.keras3.dispatch import rnn_module
-from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.backends.patching import wrapped
 from rnn_profiler_magic.common import faults
 
 _NOTE = "_rnnprofile_xla"  # on the model's compile config, which the next compile replaces
 
 
-def watch_compile() -> None:
-    wrapt.wrap_function_wrapper(keras.Model, "compile", _noting)
+def watch_compile() -> contextlib.AbstractContextManager[None]:
+    return wrapped(keras.Model, "compile", _noting)
 
 
 def was_requested_as(model: Any) -> bool | str:
@@ -67,5 +68,8 @@ def _expects_cudnn(layer: Any) -> bool:
         return False
     rnn, cell = rnn_module("tensorflow"), layer.cell
     arguments = (cell.activation, cell.recurrent_activation, layer.unroll, cell.use_bias)
-    with patched(rnn, "_is_gpu_available", lambda: True):
-        return bool(rnn.cudnn_ok(*arguments, getattr(cell, "reset_after", None)))
+    # A copy of Keras's function is told of a GPU, so that other threads do not believe in one.
+    cudnn_ok = types.FunctionType(
+        rnn.cudnn_ok.__code__, {**vars(rnn), "_is_gpu_available": lambda: True}
+    )
+    return bool(cudnn_ok(*arguments, getattr(cell, "reset_after", None)))

@@ -22,10 +22,7 @@ from rnn_profiler_magic.common.recipe import ByValue, CannotCross, Recipe, Rule,
 COPY_LIMIT_BYTES = 256 * 2**20
 _GRAPH_LIMIT_BYTES = 1900 * 2**20
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_COPY_DIFFERS = (
-    "came back as a copy of its pipeline: its cache is empty, and variables that it uses are "
-    "copies too."
-)
+_COPY_DIFFERS = "came back as a copy, with an empty cache and with copies of its variables"
 
 
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
@@ -59,11 +56,11 @@ def _pipeline(dataset: Any, can_stream: bool) -> Recipe:
         graph = graph_of(dataset)
     except (CannotCross, tf.errors.OpError):
         if can_stream:
-            return stream.recipe(dataset)
+            return _streamed(dataset, is_stateless=size > COPY_LIMIT_BYTES and _is_pure(dataset))
         raise
     is_exact = _copy_behaves_the_same(graph)
     if can_stream and not is_exact:
-        return stream.recipe(dataset)
+        return _streamed(dataset, is_stateless=False)
     # Tokens number the Python functions of this process. Left alone they would name others.
     functions = {
         token: script_ops._py_funcs._funcs[token.decode()]
@@ -80,7 +77,31 @@ def _pipeline(dataset: Any, can_stream: bool) -> Recipe:
         stream.shape_of(dataset),
         source_digest(dataset),
     )
-    return Recipe(_Rebuilt, args, note=None if is_exact else _COPY_DIFFERS)
+    return Recipe(_Rebuilt, args, differs=None if is_exact else _COPY_DIFFERS)
+
+
+def _streamed(dataset: Any, is_stateless: bool) -> Recipe:
+    """The stream reads ahead, and runs on the notebook's variables and not on the cell's."""
+    recipe = stream.recipe(dataset)
+    caches = (x for x in stream.ancestry(dataset) if _is(x, "Cache"))
+    if any(_is(x, "Shuffle") for cache in caches for x in stream.ancestry(cache)):
+        return recipe._replace(differs="caches a shuffled order, which reading ahead would change")
+    doubt = "is a dataset that keeps state inside TensorFlow"
+    return recipe if is_stateless else recipe._replace(doubt=doubt)
+
+
+def _is(dataset: Any, kind: str) -> bool:
+    return type(dataset).__name__.lstrip("_") == f"{kind}Dataset"
+
+
+def _is_pure(dataset: Any) -> bool:
+    """Whether its functions call no Python, draw no random numbers and read no variables."""
+    graphs = [x.function.graph for each in stream.ancestry(dataset) for x in each._functions()]
+    return not any(graph.variables for graph in graphs) and not any(
+        node.op in _PYTHON_OPS or "Random" in node.op
+        for graph in graphs
+        for node in _nodes(graph.as_graph_def())
+    )
 
 
 def _source_bytes(dataset: Any) -> int:

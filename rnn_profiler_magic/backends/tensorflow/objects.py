@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import random
 import secrets
@@ -16,14 +15,15 @@ from tensorflow.python.distribute import distribute_lib
 from tensorflow.python.distribute import values as distributed
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-from tensorflow.python.framework import config, ops
+from tensorflow.python.framework import ops
 from tensorflow.python.ops import lookup_ops, stateful_random_ops
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 from tensorflow.python.trackable import data_structures
 from tensorflow.python.util import dispatch, object_identity
 
 from rnn_profiler_magic.backends import placement as numbering
-from rnn_profiler_magic.backends.tensorflow import datasets, stream, summaries
+from rnn_profiler_magic.backends.tensorflow import datasets, stream, summaries, switches
+from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.common.recipe import (
     ByValue,
     CannotCross,
@@ -33,7 +33,6 @@ from rnn_profiler_magic.common.recipe import (
     blank,
     nothing,
     structure,
-    traced_anew,
 )
 
 
@@ -46,7 +45,7 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         (BaseResourceVariable, _variable),
         (lookup_ops.StaticHashTable, _static_table),
         (lookup_ops.MutableHashTable, _mutable_table),
-        (Function, functools.partial(_function, in_kernel)),
+        (Function, _function),
         (data_structures._DictWrapper, _dict_wrapper),
         (data_structures._TupleWrapper, _tuple_wrapper),
         (object_identity._WeakObjectIdentityWrapper, _weak_identity),
@@ -67,38 +66,15 @@ def settings() -> list[Setting]:
 
 
 def startup_settings() -> list[Setting]:
-    threads, experimental = tf.config.threading, tf.config.experimental
-    pairs = {
-        "determinism": (config.is_op_determinism_enabled, _write_determinism),
-        "devices": (_read_devices, _write_devices),
-        "intra_op": (
-            threads.get_intra_op_parallelism_threads,
-            threads.set_intra_op_parallelism_threads,
-        ),
-        "inter_op": (
-            threads.get_inter_op_parallelism_threads,
-            threads.set_inter_op_parallelism_threads,
-        ),
-        "eager": (tf.config.functions_run_eagerly, tf.config.run_functions_eagerly),
-        "tf32": (
-            experimental.tensor_float_32_execution_enabled,
-            experimental.enable_tensor_float_32_execution,
-        ),
-        "grappler": (
-            lambda: dict(context.context()._optimizer_experimental_options),
-            tf.config.optimizer.set_experimental_options,
-        ),
-        **{
-            name: _context_field(name)
-            for name in ("optimizer_jit", "soft_device_placement", "log_device_placement")
-        },
-    }
-    return [Setting(f"tensorflow.{name}", *pair) for name, pair in pairs.items()]
+    return switches.plain()
+
+
+def uncarried_switch() -> str | None:
+    return switches.uncarried()
 
 
 def has_started() -> bool:
-    current = context.context_safe()
-    return current is not None and current._physical_devices is not None
+    return switches.has_listed_devices()
 
 
 def is_running() -> bool:
@@ -120,9 +96,13 @@ def become_child() -> None:
     stream.become_child()
 
 
+def is_seeded() -> bool:
+    return context.context()._seed is not None
+
+
 def parting_notes() -> Iterator[str]:
     current = context.context()
-    if current._seed is None or not has_started():
+    if not (is_seeded() and has_started()):
         return
     # tf.data starts its functions' random ops afresh for each iterator, in a plain cell too.
     names = [name for name in current.list_function_names() if "Dataset_" not in name]
@@ -264,7 +244,7 @@ def _fill_table(table: Any, entries: tuple[Any, Any]) -> None:
     table.insert(tf.constant(keys, table.key_dtype), tf.constant(values, table.value_dtype))
 
 
-def _function(in_kernel: bool, function: Any) -> Recipe:
+def _function(function: Any) -> Recipe:
     """Traces stay behind: the other process makes its own."""
     python_function = function.python_function
     target: Any = getattr(getattr(python_function, "__wrapped__", None), "__self__", None)
@@ -280,8 +260,10 @@ def _function(in_kernel: bool, function: Any) -> Recipe:
     }
     bound = function._descriptor_cache.values()  # a method has one for each object
     is_traced = any(each.experimental_get_tracing_count() for each in (function, *bound))
-    note = traced_anew(python_function) if is_traced and in_kernel else None
-    return Recipe(_make_function, (python_function, tuple(options.items())), note=note)
+    doubt = None
+    if is_traced and is_users_code(python_function):
+        doubt = "is a `tf.function` that has been traced, and its trace cannot cross"
+    return Recipe(_make_function, (python_function, tuple(options.items())), doubt=doubt)
 
 
 def _make_function(python_function: Any, options: Any) -> Any:
@@ -351,41 +333,3 @@ def _write_random(state: tuple[Any, ...]) -> None:
         current._rng.setstate(rng_state)
     if generator is not None:
         tf.random.set_global_generator(generator)
-
-
-def _write_determinism(enabled: bool) -> None:
-    (config.enable_op_determinism if enabled else config.disable_op_determinism)()
-
-
-def _context_field(name: str) -> tuple[Any, Any]:
-    # The private field, since the public getter would look for GPUs.
-    return (
-        lambda: getattr(context.context(), f"_{name}"),
-        lambda value: setattr(context.context(), name, value),
-    )
-
-
-def _read_devices() -> tuple[Any, ...]:
-    """Only what the user changed, so that an untouched setup fits any set of devices."""
-    if not has_started():
-        return ()
-    visible = tf.config.get_visible_devices()
-    return tuple(
-        (device.name, device in visible, growth, tuple(map(tuple, split or ())))
-        for device in tf.config.list_physical_devices()
-        for split in [tf.config.get_logical_device_configuration(device)]
-        for growth in [context.context()._memory_growth_map.get(device)]
-        if device not in visible or growth or split
-    )
-
-
-def _write_devices(changes: tuple[Any, ...]) -> None:
-    present = {device.name: device for device in tf.config.list_physical_devices()}
-    hidden = {name for name, is_visible, _, _ in changes if not is_visible}
-    tf.config.set_visible_devices([present[name] for name in present if name not in hidden])
-    for name, _, growth, split in changes:
-        if name in present and split:
-            parts = [tf.config.LogicalDeviceConfiguration(*part) for part in split]
-            tf.config.set_logical_device_configuration(present[name], parts)
-        elif name in present and growth:
-            tf.config.experimental.set_memory_growth(present[name], True)

@@ -62,11 +62,7 @@ def recipe(dataset: Any) -> Recipe:
         int(dataset.cardinality()),
         shape_of(dataset),
     )
-    note = (
-        "was streamed from the kernel, because it is large or keeps state. Its pipeline ran "
-        "there, unguarded, and each element took a little longer to arrive."
-    )
-    return Recipe(_streamed, (*args, dataset.options()._to_proto().SerializeToString()), note=note)
+    return Recipe(_streamed, (*args, dataset.options()._to_proto().SerializeToString()))
 
 
 class _Source:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
+import inspect
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.ops import summary_ops_v2
 
+from rnn_profiler_magic.backends.patching import wrapped
+from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.recipe import CannotCross, Recipe, Rule, Setting
 
 _Writer = summary_ops_v2._ResourceSummaryWriter
@@ -22,17 +25,16 @@ def settings() -> list[Setting]:
     return [Setting("tensorflow.summaries", _read_default, _write_default)]
 
 
-@functools.cache
-def remember_folders() -> None:
-    """A writer keeps no record of where it writes, unless it is made after this."""
-    original = _Writer.__init__
+def remembering_folders() -> contextlib.AbstractContextManager[None]:
+    """A writer keeps no record of where it writes, unless it is made inside this block."""
+    return wrapped(_Writer, "__init__", _remember_folder)
 
-    @functools.wraps(original)
-    def remember(self: Any, create_fn: Any, init_op_fn: Any, *args: Any, **options: Any) -> None:
-        original(self, create_fn, init_op_fn, *args, **options)
-        self._init_op_fn = init_op_fn
 
-    _Writer.__init__ = remember
+def _remember_folder(initialise: Any, writer: Any, args: Any, options: Any) -> None:
+    initialise(*args, **options)
+    with faults.expected():  # the writer then cannot cross, and says so
+        given = inspect.signature(initialise).bind(*args, **options).arguments
+        writer._init_op_fn = given["init_op_fn"]
 
 
 def _writer(writer: Any) -> Recipe:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import functools
 import weakref
+import zlib
 from typing import Any
 
 import torch
 
-from rnn_profiler_magic.backends.torch import placement, tensors
+from rnn_profiler_magic.backends.torch import placement, switches, tensors
 from rnn_profiler_magic.common.entries import Entries
 from rnn_profiler_magic.common.recipe import (
+    CannotCross,
     Recipe,
     Rule,
     Setting,
@@ -33,60 +34,28 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         (_Parametrized, structure),
         (torch.optim.Optimizer, _optimizer),
         (torch.utils.data.DataLoader, _loader),
+        (torch.utils.hooks.RemovableHandle, _hook_handle),
     ]
 
 
 def settings() -> list[Setting]:
     return [
         Setting("torch.random", _read_random, _write_random),
-        Setting("torch.gradients", torch.is_grad_enabled, torch.set_grad_enabled),
+        *switches.with_objects(),
         Setting("torch.device", _read_default_device, _write_default_device),
     ]
 
 
 def startup_settings() -> list[Setting]:
-    cudnn = torch.backends.cudnn
-    pairs = {
-        "threads": (torch.get_num_threads, torch.set_num_threads),
-        "dtype": (
-            lambda: str(torch.get_default_dtype()).removeprefix("torch."),
-            lambda name: torch.set_default_dtype(getattr(torch, name)),
-        ),
-        "determinism": (
-            lambda: (
-                torch.are_deterministic_algorithms_enabled(),
-                torch.is_deterministic_algorithms_warn_only_enabled(),
-            ),
-            lambda state: torch.use_deterministic_algorithms(state[0], warn_only=state[1]),
-        ),
-        "matmul": _if_told(torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-        **{name: _field(cudnn, name) for name in ("enabled", "benchmark", "deterministic")},
-        "allow_tf32": _if_told(*_field(cudnn, "allow_tf32")),
-    }
-    if hasattr(cudnn, "fp32_precision"):  # from torch 2.9. The older switches above reset these
-        owners = {"all": torch.backends, "cudnn": cudnn, "rnn": cudnn.rnn, "conv": cudnn.conv}
-        for name, owner in {**owners, "matmul": torch.backends.cuda.matmul}.items():
-            pairs[f"{name}_precision"] = _field(owner, "fp32_precision")
-    return [Setting(f"torch.{name}", *pair) for name, pair in pairs.items()]
+    return switches.plain()
+
+
+def uncarried_switch() -> str | None:
+    return switches.uncarried()
 
 
 def has_started() -> bool:
     return bool(torch.cuda.is_initialized())
-
-
-def _field(owner: Any, name: str) -> tuple[Any, Any]:
-    return lambda: getattr(owner, name), lambda value: setattr(owner, name, value)
-
-
-def _if_told(read: Any, write: Any) -> tuple[Any, Any]:
-    """torch refuses to read its older switches of precision once the newer ones disagree."""
-
-    def told() -> Any:
-        with contextlib.suppress(RuntimeError):
-            return read()
-        return None
-
-    return told, lambda value: value is None or write(value)
 
 
 class _Parametrized(abc.ABC):  # noqa: B024
@@ -123,13 +92,30 @@ def _fill_optimizer(optimizer: Any, state: tuple[Any, bool]) -> None:
         optimizer.step = step
 
 
+def _hook_handle(handle: Any) -> Recipe:
+    if switches.holds_global_hooks(handle.hooks_dict_ref()):
+        raise CannotCross("it removes a global hook, and each process has its own")
+    return structure(handle)
+
+
 def _loader(loader: Any) -> Recipe:
-    note = (
-        "has persistent workers, which do not outlive a profiled cell. Starting them again draws "
-        "a random number, so a later shuffle differs from a plain notebook's."
-    )
     has_workers = getattr(loader, "_iterator", None) is not None
-    return structure(loader, {"_iterator": None})._replace(note=note if has_workers else None)
+    return structure(loader, {"_iterator": _StoppedWorkers if has_workers else None})
+
+
+class _StoppedWorkers:
+    """Stands for a DataLoader's persistent workers, which stay in the process that started them."""
+
+    @staticmethod
+    def _reset(loader: Any) -> None:
+        """Start new ones. Their seed is not drawn from the generator that shuffles."""
+        own = loader.generator
+        state = (own or torch.default_generator).get_state().numpy().tobytes()
+        loader.generator = torch.Generator().manual_seed(zlib.crc32(state))
+        try:
+            loader._iterator = loader._get_iterator()
+        finally:
+            loader.generator = own
 
 
 def _generator(generator: Any) -> Recipe:

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from rnn_profiler_magic.backends.torch import placement
+from rnn_profiler_magic.backends.torch import graphs, placement
+from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.addresses import bytes_at
 from rnn_profiler_magic.common.recipe import (
     ByValue,
     CannotCross,
@@ -23,6 +25,7 @@ from rnn_profiler_magic.common.recipe import (
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # A storage's device in the kernel, and whether it holds weights. Only its tensors can tell.
 _places: Any = WeakIdKeyDictionary()
+_arrived_with_own_bytes: Any = WeakIdKeyDictionary()
 
 
 def _tensor(tensor: Any) -> Recipe:
@@ -46,7 +49,10 @@ def _tensor(tensor: Any) -> Recipe:
         _places[storage] = (device, is_weight or _places.get(storage, ("", False))[1])
         view = (storage, data.dtype, data.storage_offset(), tuple(data.shape), data.stride())
         leaf = (tensor.grad, *(getattr(tensor, x, None) for x in _HOOKS)) if tensor.is_leaf else ()
-        state = (cls, view, device, tensor.requires_grad, leaf, attributes(tensor))
+        graph = graphs.name_of(tensor)
+        kept = tensor.grad if tensor.retains_grad else None
+        gradients = (tensor.requires_grad, graph, leaf or (kept,))
+        state = (cls, view, device, gradients, attributes(tensor))
     return Recipe(_make_tensor, (), _fill_tensor, state)
 
 
@@ -61,7 +67,7 @@ def _make_tensor() -> Any:
 
 
 def _fill_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
-    cls, (storage, dtype, *layout), device, requires_grad, leaf, own = state
+    cls, (storage, dtype, *layout), device, (requires_grad, graph, leaf), own = state
     with torch._C.DisableTorchFunctionSubclass():
         view = torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
         if view.is_meta != tensor.is_meta:
@@ -73,9 +79,15 @@ def _fill_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
             tensor.data = view  # a new one, or after .half() or .to()
         tensor.__class__ = cls
         placement.note_arrival(tensor, device)
+        if graph is None:
+            (tensor if tensor.is_leaf else tensor.detach_()).requires_grad_(requires_grad)
+        elif tensor.is_leaf:
+            graphs.attach_cut(tensor.requires_grad_(False), graph)
         if tensor.is_leaf:
-            tensor.requires_grad_(requires_grad)
             _fill_leaf(tensor, *leaf)
+        elif leaf[0] is not None:
+            tensor.retain_grad()
+            tensor.grad = leaf[0]
     set_attributes(tensor, own)
 
 
@@ -97,14 +109,35 @@ def _fill_leaf(tensor: Any, grad: Any = None, *hooks: Any) -> None:
 
 def _storage(storage: Any) -> Recipe:
     size, data = storage.nbytes(), None
-    if size and storage.device.type != "meta":
-        data = ByValue(_as_bytes(storage).cpu().numpy())
     place = _places.get(storage, (str(storage.device), False))
+    if size and storage.device.type == "cpu":
+        raw = bytes_at(storage.data_ptr(), size, storage)  # `numpy()` would forbid resizing it
+        is_borrowed = not storage.resizable() and storage not in _arrived_with_own_bytes
+        if is_borrowed and place[0] == "cpu":  # as from an array, which may cross too
+            return Recipe(_storage_over, (raw,))
+        data = ByValue(raw)
+    elif size and storage.device.type != "meta":
+        data = ByValue(_as_bytes(storage).cpu().numpy())
     return Recipe(_make_storage, (size, *place), _fill_storage, (size, data))
 
 
+def shared_span(tensor: Any) -> tuple[int, int] | None:
+    """The addresses of its storage, if an array may be using that too."""
+    with faults.expected(), torch._C.DisableTorchFunctionSubclass():  # a sparse one has none
+        storage = tensor.untyped_storage()
+        if storage.device.type == "cpu" and storage.nbytes() and not storage.resizable():
+            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    return None
+
+
+def _storage_over(raw: Any) -> Any:
+    return torch.from_numpy(raw if raw.flags.writeable else raw.copy()).untyped_storage()
+
+
 def _make_storage(size: int, device: str, is_weight: bool) -> Any:
-    return torch.UntypedStorage(size, device=placement.here(device, is_weight))
+    storage = torch.UntypedStorage(size, device=placement.here(device, is_weight))
+    _arrived_with_own_bytes[storage] = True
+    return storage
 
 
 def _fill_storage(storage: Any, state: tuple[int, Any]) -> None:

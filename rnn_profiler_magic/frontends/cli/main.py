@@ -17,12 +17,14 @@ from typing import Any
 
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Report, Run, load_run
+from rnn_profiler_magic.backends import standing_hooks
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import BadInput, BriefError, Unsupported
 from rnn_profiler_magic.crashes.diagnosis import diagnose
 from rnn_profiler_magic.frontends import options
 from rnn_profiler_magic.frontends.cli import doctor, inputs, launchers
 from rnn_profiler_magic.frontends.cli.terminal import TerminalFrontend
+from rnn_profiler_magic.process.execution import without_a_loop
 from rnn_profiler_magic.process.messages import Code, StreamInfo
 from rnn_profiler_magic.process.parent import launch
 from rnn_profiler_magic.process.parent.script_job import ScriptJob
@@ -129,7 +131,7 @@ def _profile(
             stderr=StreamInfo(sys.stderr.isatty(), sys.stderr.encoding),
         )
         profiler = Profiler(chosen, job)
-        outcome = profiler.run()
+        outcome = without_a_loop(profiler.run())
     return Run(profiler.record), outcome
 
 
@@ -158,6 +160,7 @@ def _check(parsed: argparse.Namespace) -> int:
     """Say which layers of a saved model get cuDNN. Exits with 1 unless all of them do."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     data = inputs.load_data(parsed.data) if parsed.data else None
+    standing_hooks.install()  # loading compiles the model
     with contextlib.redirect_stdout(sys.stderr):
         model = inputs.load_model(Path(parsed.model))
     verdicts = checking.verdicts_for(model, data, BadInput)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+from collections.abc import Iterator
 from typing import Any
 
 
-def keep(compiler: Any) -> None:
+@contextlib.contextmanager
+def kept_by(compiler: Any) -> Iterator[None]:
     if hasattr(compiler, "_filename_map"):
+        yield
         return
-    cache = compiler.cache
+    cache, numbers = compiler.cache, dict[str, int]()
 
-    def numbered(transformed_code: str, number: int = 0, raw_code: str | None = None) -> Any:
-        name = cache(transformed_code, number, raw_code)
-        compiler._filename_map[name] = number
+    def numbered(*args: Any, **options: Any) -> Any:
+        name = cache(*args, **options)
+        numbers[name] = inspect.signature(cache).bind(*args, **options).arguments.get("number", 0)
         return name
 
-    compiler._filename_map, compiler.cache = {}, numbered
+    compiler._filename_map, compiler.cache = numbers, numbered
+    try:
+        yield
+    finally:
+        del compiler._filename_map
+        if compiler.cache is numbered:
+            del compiler.cache

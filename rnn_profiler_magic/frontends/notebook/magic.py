@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import ast
 import contextlib
+import functools
 import os
 import re
 import shlex
 import sys
 import textwrap
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from IPython import get_ipython
@@ -26,21 +28,26 @@ from IPython.display import display
 
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.api import checking, run
-from rnn_profiler_magic.backends import gpu_memory
+from rnn_profiler_magic.backends import gpu_memory, standing_hooks
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.frontends import options
-from rnn_profiler_magic.frontends.notebook import cell_numbers, early_imports, tracebacks
+from rnn_profiler_magic.frontends.notebook import (
+    cell_numbers,
+    early_imports,
+    top_level_await,
+    tracebacks,
+)
 from rnn_profiler_magic.frontends.notebook.output import (
     NotebookFrontend,
     prepare_page,
     shell_config,
 )
 from rnn_profiler_magic.frontends.notebook.request import Request, notebook_path
+from rnn_profiler_magic.process import execution
 from rnn_profiler_magic.process.messages import Code
 from rnn_profiler_magic.process.parent import launch
 from rnn_profiler_magic.process.parent.cell_job import CellJob
-from rnn_profiler_magic.process.parent.in_process_job import InProcessJob
 from rnn_profiler_magic.profiling.profiler import Profiler
 
 
@@ -67,15 +74,23 @@ class RnnProfileMagics(Magics):
     @no_var_expand  # it would also evaluate what a comment holds in braces
     @cell_magic
     def rnnprofile(self, line: str, source: str) -> Any:
-        """Run a training cell in a guarded process, and profile it.
+        """Run a training cell, and profile it.
 
         Plots GPU and CPU use as it runs, marks each LSTM or GRU that falls back from cuDNN, and
-        says what to change. Afterwards the notebook is as if the cell had run normally. If the
-        framework crashes, the kernel and its variables survive, and the cell says why.
+        says what to change. The cell runs in a guarded process, so that a crash leaves the kernel
+        and its variables alive. One that might end differently there runs in the kernel instead.
 
             %%rnnprofile -o run
             history = model.fit(x, y, epochs=5)
         """
+        return execution.without_a_loop(self._profile(line, source))()
+
+    async def awaiting(self, line: str, source: str) -> Any:
+        """The same, for a cell with `await` at its top level. See top_level_await.py."""
+        return (await self._profile(line, source))()
+
+    async def _profile(self, line: str, source: str) -> Callable[[], Any]:
+        """Returns what ends the cell. A coroutine could not raise the cell's StopIteration."""
         chosen = options.chosen(_PARSER, _PARSER.parse_args(_words(self.shell, line)))
         if self._is_running:
             raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
@@ -86,7 +101,7 @@ class RnnProfileMagics(Magics):
             code = _compile(shell, source, request.count)
         except SyntaxError as error:
             raise tracebacks.of_bad_syntax(shell, error) from None
-        job = (InProcessJob if chosen.in_process else CellJob)(
+        job = CellJob(
             code=code,
             frontend=notebook,
             owner=notebook_path(shell),
@@ -96,12 +111,13 @@ class RnnProfileMagics(Magics):
             shell=shell_config(shell),
             namespace=shell.user_global_ns,
             hidden=shell.user_ns_hidden,
+            where="kernel" if chosen.in_process else "guard" if chosen.guard else "either",
         )
         profiler = Profiler(chosen, job)
         result = run.Run(profiler.record)
         self._is_running = True
         try:
-            outcome = profiler.run()
+            outcome = await profiler.run()
         finally:
             self._is_running = False
             run.remember(result)
@@ -109,7 +125,7 @@ class RnnProfileMagics(Magics):
                 _bind(shell.user_ns, chosen.output, result)
             with contextlib.closing(notebook):
                 notebook.show_report(result)
-        return notebook.finish(result, outcome, chosen.on_crash == "continue")
+        return functools.partial(notebook.finish, result, outcome, chosen.on_crash == "continue")
 
     @no_var_expand
     @line_magic("%rnnprofile")  # what IPython looks for when the magic is not on the first line
@@ -246,24 +262,32 @@ def _warm_up(*_: Any) -> None:
             prepare_page(get_ipython())
 
 
+_while_loaded = contextlib.ExitStack()
+
+
 def load(shell: Any) -> None:
+    """Each change to the kernel stands beside what undoes it."""
+    _while_loaded.close()
+    undo = _while_loaded.callback
     gpu_memory.allocate_on_demand()
-    backends.prepare_process()
+    undo(gpu_memory.allocate_as_before)
+    standing_hooks.install()
+    undo(standing_hooks.remove)
     early_imports.start()
-    cell_numbers.keep(shell.compile)
+    undo(early_imports.stop)
+    _while_loaded.enter_context(cell_numbers.kept_by(shell.compile))
+    _while_loaded.enter_context(top_level_await.allowed_in(shell))
+    shell.events.register("post_run_cell", _warm_up)
+    undo(shell.events.unregister, "post_run_cell", _warm_up)
     shell.register_magics(RnnProfileMagics)
-    if _warm_up not in shell.events.callbacks["post_run_cell"]:
-        shell.events.register("post_run_cell", _warm_up)
 
 
 def unload(shell: Any) -> None:
-    with contextlib.suppress(ValueError):
-        shell.events.unregister("post_run_cell", _warm_up)
+    _while_loaded.close()
     shell.magics_manager.magics["cell"].pop("rnnprofile", None)
     for name in ("rnncheck", "%rnnprofile"):
         shell.magics_manager.magics["line"].pop(name, None)
     shell.magics_manager.registry.pop(RnnProfileMagics.__name__, None)
-    early_imports.stop()
     launch.shut_down()
     if widgets := sys.modules.get(f"{__package__}.widgets"):
         widgets.close_all()

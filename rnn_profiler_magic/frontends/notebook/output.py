@@ -181,7 +181,7 @@ class NotebookFrontend:
         sys.stderr.flush()
 
     def _clear_output(self, wait: bool = False) -> None:
-        """Stands in for the publisher's own, which a cell under --in-process calls directly."""
+        """Stands in for the publisher's own, which a cell in the kernel calls directly."""
         publisher = self._shell.display_pub
         type(publisher).clear_output(publisher, wait)
         self._is_cleared = True

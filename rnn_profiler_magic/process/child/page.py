@@ -14,13 +14,15 @@ from ipykernel.comm import comm as kernel_comm
 from rnn_profiler_magic.process.child.link import Link
 from rnn_profiler_magic.process.messages import CommSent, PageRequest
 
-# These wait for the page's answer, or leave something running that must outlive the cell.
-_RUN_IN_KERNEL = {
-    "google.colab._message": "blocking_request",
-    "google.colab.output._js": "eval_js",
-    "google.colab.files": "download",
-    "google.colab.drive": "mount",
-}
+# These wait for the page's answer, use the kernel's sockets, or must outlive the cell.
+_RUN_IN_KERNEL = (
+    ("google.colab._message", "blocking_request"),
+    ("google.colab.output._js", "eval_js"),
+    ("google.colab.output._tags", "clear"),
+    ("google.colab.output._widgets", "_install_custom_widget_manager"),
+    ("google.colab.files", "download"),
+    ("google.colab.drive", "mount"),
+)
 
 
 class _Session:
@@ -45,7 +47,7 @@ def connect(link: Link, request: dict[str, Any]) -> Any:
     kernel.comm_manager = CommManager(kernel=kernel)
     if hasattr(kernel_comm, "BaseComm"):  # since ipykernel 6.18, widgets ask the `comm` package
         vars(sys.modules["comm"])["create_comm"] = kernel_comm.BaseComm
-    for module, name in _RUN_IN_KERNEL.items():
+    for module, name in _RUN_IN_KERNEL:
         wrapt.register_post_import_hook(functools.partial(_redirect, link, name), module)
     return kernel
 

@@ -18,12 +18,14 @@ from rnn_profiler_magic.capture.watching import watching
 from rnn_profiler_magic.common import faults, interrupts
 from rnn_profiler_magic.common.collector import give_back_memory
 from rnn_profiler_magic.process.child import shell
+from rnn_profiler_magic.process.child.background_work import BackgroundWork
 from rnn_profiler_magic.process.child.link import Link, Stream, forward_descriptor
 from rnn_profiler_magic.process.execution import execute
-from rnn_profiler_magic.process.messages import GetReady, KernelCall, NotRebuilt, RunCell
+from rnn_profiler_magic.process.messages import GetReady, KernelCall, Outcome, RunCell, Written
 from rnn_profiler_magic.transfer import calls
 from rnn_profiler_magic.transfer.child_end import ChildEnd
 from rnn_profiler_magic.transfer.settings import Surroundings
+from rnn_profiler_magic.transfer.tools import all_tools
 
 
 class Ready(NamedTuple):
@@ -37,11 +39,12 @@ def get_ready(order: GetReady) -> Ready:
     return Ready(order.surroundings, notes)
 
 
-def run(order: RunCell, ready: Ready, link: Link, ipython: Any) -> None:
+def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[str]) -> None:
+    """`problems` are the faults in preparing this process. Importing a framework may add one."""
     faults.log_to(order.plan.fault_log_path)
     recorder = Recorder(order.plan, link.send, link.interrupts)
     recorder.begin_phase("loading state")
-    notes = ready.notes + order.shipment.surroundings.write(ready.surroundings)
+    problems += ready.notes + order.shipment.surroundings.write(ready.surroundings)
     sys.stdout = Stream(link, "stdout", order.shell.is_terminal)
     sys.stderr = Stream(link, "stderr", order.shell.is_terminal)
     link.take_over_input()
@@ -50,16 +53,21 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any) -> None:
     ipython = ipython or shell.create()
     shell.connect(ipython, link, order.shell)
     with ipython.builtin_trap:
-        end = _load(order, ipython.user_ns, link)
-        for note in (*notes, *end.notes):
-            recorder.note(note)
+        end = _load(order, ipython.user_ns, link, problems)
         if end.has_patches:
             recorder.plan = dataclasses.replace(recorder.plan, known_models=None)
         recorder.begin_phase("running the cell")
-        with watching(recorder, link.send), interrupts.handled_by(link.interrupts.request):
-            outcome = execute(order.code, ipython.user_ns, display)
-        if link.is_forked_copy:
-            return
+        work = BackgroundWork()
+        with interrupts.handled_by(link.interrupts.request):
+            with watching(recorder, link.send), work.noting_subprocesses():
+                outcome = execute(order.code, ipython.user_ns, display)
+            if link.is_forked_copy:
+                return
+            _wait_for(work, outcome, link)
+        if cut_short := work.running() + work.daemons():
+            recorder.note(f"The end of the cell has cut short {', '.join(cut_short[:5])}.")
+        for problem in problems:
+            recorder.note(problem)
         recorder.begin_phase("returning state")
         shell.finish(link, outcome)
         give_back_memory()  # before the kernel needs room for the reply
@@ -68,13 +76,22 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any) -> None:
     link.send(reply)
 
 
-def _load(order: RunCell, namespace: dict[str, Any], link: Link) -> ChildEnd:
+def _wait_for(work: BackgroundWork, outcome: Outcome, link: Link) -> None:
+    try:
+        all_tools.flush()  # first, as a tracker may need its executor for that
+        work.wait(lambda text: link.send(Written("stderr", f"rnnprofile: {text}\n")))
+    except KeyboardInterrupt as interrupt:
+        if outcome.error is None:  # it must still stop Run All
+            outcome.error, outcome.error_text = interrupt.with_traceback(None), "KeyboardInterrupt"
+
+
+def _load(order: RunCell, namespace: dict[str, Any], link: Link, problems: list[str]) -> ChildEnd:
     end = ChildEnd(namespace)
-    failures, _ = end.receive(order.shipment, functools.partial(_kernel_function, end, link))
-    if failures:
-        link.ask(NotRebuilt(failures))
+    arrival, _ = end.receive(order.shipment, functools.partial(_kernel_function, end, link))
     del order.shipment
     give_back_memory()
+    link.ask(dataclasses.replace(arrival, problems=[*problems, *arrival.problems]))
+    problems.clear()
     gc.freeze()  # the table keeps all of it alive anyway
     return end
 

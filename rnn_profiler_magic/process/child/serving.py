@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rnn_profiler_magic import backends
+from rnn_profiler_magic.backends import standing_hooks
 from rnn_profiler_magic.common import interrupts
 from rnn_profiler_magic.process.channel import Channel
 from rnn_profiler_magic.process.child import run_cell, run_replay, run_script
@@ -53,14 +54,16 @@ def serve(
         order = channel.receive()
         for module in imports:
             importlib.import_module(module)
-        backends.become_child()
+        problems: list[str] = []
+        standing_hooks.install()
+        backends.become_child(problems.append)
         if isinstance(order, GetReady):
             ready = run_cell.get_ready(order)
             order = channel.receive()
         link.listen()
         match order:
             case RunCell():
-                run_cell.run(order, ready, link, ipython)
+                run_cell.run(order, ready, link, ipython, problems)
             case RunScript():
                 exit_code = run_script.run(order, link, streams)
             case RunReplay():

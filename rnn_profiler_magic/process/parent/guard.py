@@ -27,6 +27,8 @@ class Conditions:
     limits: Limits
     sampler: Sampler
     devices: dict[str, str]  # the environment that --device asks for
+    gpu_obstacle: str | None = None  # why a second process would not get the GPU
+    warn_of_the_guard: Callable[[], object] = bool  # called once the job is sure to be guarded
 
 
 class Guard(contextlib.ExitStack):

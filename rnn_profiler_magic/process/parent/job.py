@@ -42,9 +42,16 @@ class Job(abc.ABC):
     cell_number: int | None = None
     rank: Ranked | None = None
 
-    is_guarded = True
-    remembers_models = False  # so that an unchanged one is not surveyed and profiled again
     resumes_after_edit = False  # whether the owner's snapshots of other work will do
+
+    @property
+    def is_guarded(self) -> bool:
+        return True
+
+    @property
+    def remembers_models(self) -> bool:
+        """Whether a model that has not changed is spared a second survey and op profile."""
+        return False
 
     @property
     @abc.abstractmethod
@@ -71,8 +78,8 @@ class Job(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    def attempt(self, plan: Plan, conditions: Conditions) -> Result:
-        """Run it once. Raises CellNotStarted if it needs something that cannot cross."""
+    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+        """Run it once. Raises CellNotStarted if it must be guarded, and cannot be."""
 
 
 def ended_by(outcome: Outcome, stopping_for: Status | None, time_s: float, log: str = "") -> Ended:

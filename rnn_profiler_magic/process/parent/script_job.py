@@ -42,7 +42,8 @@ class ScriptJob(Job):
     def facts(self) -> dict[str, str]:
         return {"script": os.path.basename(self.code.filename)}
 
-    def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+        conditions.warn_of_the_guard()
         said, captured = m.Outcome(), None
 
         def handle(message: m.ForJob) -> None:

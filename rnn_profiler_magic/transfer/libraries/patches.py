@@ -21,6 +21,7 @@ _NEVER_A_PATCH = (
 )
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
 _WRAPPERS |= {functools.partial: "func", functools.partialmethod: "func"}
+_ACCESSORS = ("Accessor", "CachedAccessor")  # how a library adds `frame.its_name` to pandas
 
 
 class Foreign(NamedTuple):
@@ -75,7 +76,7 @@ def _scan(module: str, scope: dict[str, Any], mark: int) -> _Scanned:
     found, package = _Scanned(mark, {}, []), package_of(module)
     for name, value in scope.items():
         cls = type(value)
-        if cls is types.FunctionType or cls in _WRAPPERS:
+        if cls is types.FunctionType or cls in _WRAPPERS or cls.__name__ in _ACCESSORS:
             home = _home(value)
             is_foreign = package_of(home) != package and _origin(home) not in _NEVER_A_PATCH
             if is_foreign and name != "_":  # builtins._ is whatever was shown last
@@ -86,6 +87,8 @@ def _scan(module: str, scope: dict[str, Any], mark: int) -> _Scanned:
 
 
 def _home(value: Any) -> str:
+    if type(value).__name__ in _ACCESSORS:
+        return str(getattr(getattr(value, "_accessor", None), "__module__", ""))
     while type(value) in _WRAPPERS:
         value = getattr(value, _WRAPPERS[type(value)])
     return str(value.__globals__.get("__name__", "")) if type(value) is types.FunctionType else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import sys
 from typing import Any
@@ -25,6 +26,8 @@ def _array(array: NDArray[Any]) -> Recipe:
     if type(array) is np.ndarray and array.dtype == object:
         state: Any = (array.shape, Entries(None, tuple(array.flat)))
         return Recipe(np.empty, (array.shape, object), _fill_objects, state, fixed=array.size)
+    if _is_a_tensors(array):
+        return Recipe(operator.methodcaller("numpy"), (array.base,))
     place = None if array.dtype.hasobject else memory.locate(array)
     if place is None:
         state = ByValue(np.asarray(array))
@@ -34,6 +37,8 @@ def _array(array: NDArray[Any]) -> Recipe:
     if _is_shared_file(reach.root):
         if reach.root is array:
             return _mapped_file(array)
+        holder = reach.root
+    elif _is_a_tensors(reach.root):
         holder = reach.root
     layout = (array.shape, array.dtype, offset, array.strides)
     args = (type(array), holder, None if reach.root is array else layout)
@@ -66,6 +71,15 @@ def _fill_view(array: NDArray[Any], state: tuple[Any, ...]) -> None:
 def _reshape(array: NDArray[Any], shape: tuple[int, ...]) -> None:
     if array.shape != shape:
         array.shape = shape
+
+
+def _is_a_tensors(array: NDArray[Any]) -> bool:
+    """Whether `tensor.numpy()` has made it, so that it shows each change to that tensor."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+    if tensor is None or not isinstance(array.base, tensor):
+        return False
+    base: Any = array.base
+    return (array.shape, array.itemsize) == (tuple(base.shape), base.element_size())
 
 
 def _is_shared_file(root: Any) -> bool:
@@ -112,6 +126,11 @@ def _make_masked(data: NDArray[Any]) -> Any:
 
 def _fill_masked(array: Any, state: tuple[Any, Any]) -> None:
     array.mask, array.fill_value = state
+
+
+def arrays_in(frame: Any) -> list[NDArray[Any]]:
+    """The NumPy arrays that hold a DataFrame's or a Series's values."""
+    return [x.values for x in frame._mgr.blocks if isinstance(x.values, np.ndarray)]
 
 
 def _frame(frame: Any) -> Recipe:

@@ -24,8 +24,8 @@ def rules() -> list[tuple[type, Rule]]:
 def _cached(cached: Any) -> Recipe:
     args = (cached.__wrapped__, tuple(cached.cache_parameters().items()))
     if type(cached.__wrapped__) is not types.FunctionType:
-        note = "crossed with its cache empty." if cached.cache_info().currsize else None
-        return Recipe(_make, args, note=note)
+        doubt = "has a cache that cannot be copied" if cached.cache_info().currsize else None
+        return Recipe(_make, args, doubt=doubt)
     return Recipe(_make, args, _fill, Entries.of(_results(cached)))
 
 

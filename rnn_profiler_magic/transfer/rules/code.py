@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnn_profiler_magic.common.entries import ABSENT, Contents, Entries
+from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.common.recipe import Recipe, Rule, attributes, set_attributes
 from rnn_profiler_magic.transfer import reach
 from rnn_profiler_magic.transfer.rules import names, objects
@@ -111,12 +112,14 @@ def _fill_cell(cell: types.CellType, contents: Contents) -> None:
 
 
 def _assign(obj: Any, changes: Iterable[tuple[str, Any]]) -> None:
+    """Past any `__setattr__` of a metaclass that the user has written."""
+    kind: Any = next(each for each in type(obj).__mro__ if not is_users_code(each))
     for name, value in changes:
         if value is not ABSENT:
-            setattr(obj, name, value)
+            kind.__setattr__(obj, name, value)
         else:
             with contextlib.suppress(AttributeError, TypeError):
-                delattr(obj, name)
+                kind.__delattr__(obj, name)
 
 
 def _method(method: types.MethodType) -> Recipe:
@@ -148,8 +151,21 @@ def _members(cls: type) -> dict[str, Any]:
 
 
 def _make_class(meta: type, name: str, qualname: str, bases: Any, early: Any) -> type:
-    body = dict(early, __qualname__=qualname)
-    return types.new_class(name, bases, {"metaclass": meta}, lambda scope: scope.update(body))
+    """The user's hooks ran when the class was defined, and must not run again.
+
+    A library's do run, since what they register belongs to each process.
+    """
+    maker: Any = next(each for each in meta.__mro__ if not is_users_code(each))
+    body = maker.__prepare__(name, bases)
+    body.update(early, __qualname__=qualname)
+    with contextlib.ExitStack() as hooks:
+        for base in filter(is_users_code, {x for each in bases for x in each.__mro__}):
+            if hook := vars(base).get("__init_subclass__"):
+                type.__delattr__(base, "__init_subclass__")
+                hooks.callback(type.__setattr__, base, "__init_subclass__", hook)
+        cls: type = maker.__new__(meta, name, bases, body)
+    maker.__init__(cls, name, bases, body)
+    return cls
 
 
 def _fill_class(cls: type, state: tuple[Any, ...]) -> None:

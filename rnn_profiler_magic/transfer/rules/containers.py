@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import math
-import os
 import pickle
 import weakref
 from typing import Any
@@ -17,10 +16,6 @@ from rnn_profiler_magic.transfer.rules.names import resolve
 
 _BASES: tuple[Any, ...] = (collections.OrderedDict, dict, list, set, collections.deque, bytearray)
 _WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
-_OTHER_ORDER = (
-    "is a set, and the guarded process goes through it in another order than the notebook. "
-    "If the order matters, as in a vocabulary or a split, use `sorted()` on it."
-)
 
 
 def rules() -> list[tuple[type, Rule]]:
@@ -36,7 +31,7 @@ def of_exact_type(obj: Any) -> Recipe | None:
     if cls is tuple:
         return Recipe(_make_tuple, obj[::-1])
     if cls is frozenset:
-        return Recipe(frozenset, (tuple(obj),), note=_order_note(obj))
+        return Recipe(frozenset, (tuple(obj),))
     if cls is float or issubclass(cls, np.floating):  # NaN, which equals only itself
         for module in (np, math):
             if obj is module.nan:
@@ -65,24 +60,13 @@ def _base_of(cls: type) -> Any:
 def _container(obj: Any) -> Recipe:
     cls = type(obj)
     base = _base_of(cls)
-    note = _order_note(obj) if base is set else None
     if cls is base and base is not collections.deque:
-        return Recipe(cls, (), _fill_contents, entries(obj), note=note)
+        return Recipe(cls, (), _fill_contents, entries(obj))
     factory = obj.default_factory if issubclass(cls, collections.defaultdict) else None
     is_own_dict = getattr(obj, "__dict__", None) is obj
     state = (entries(obj), None if is_own_dict else attributes(obj), factory)
     length = obj.maxlen if base is collections.deque else None
-    return Recipe(_blank_container, (cls, length), _fill_subclass, state, note=note)
-
-
-def _order_note(members: Any) -> str | None:
-    """A set's order follows from its hashes, which differ for text, and from its history."""
-    items = tuple(members)
-    is_seeded = os.environ.get("PYTHONHASHSEED", "").isdigit()
-    steady = {int, float, bool, str, bytes} if is_seeded else {int, float, bool}
-    is_steady = all(cls in steady or issubclass(cls, np.number) for cls in set(map(type, items)))
-    is_kept = len(items) < 2 or (is_steady and tuple(set(items)) == items)
-    return None if is_kept else _OTHER_ORDER
+    return Recipe(_blank_container, (cls, length), _fill_subclass, state)
 
 
 def _blank_container(cls: type, maxlen: int | None) -> Any:

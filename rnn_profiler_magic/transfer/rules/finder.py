@@ -13,6 +13,7 @@ from rnn_profiler_magic import backends
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.entries import ATOMS, Entries
 from rnn_profiler_magic.common.recipe import Address, ByValue, InKernel, Recipe, Rule, fetched
+from rnn_profiler_magic.transfer.libraries import tested
 from rnn_profiler_magic.transfer.memory import ArraySpan
 from rnn_profiler_magic.transfer.rules import (
     arrays,
@@ -31,9 +32,19 @@ _NOT_LOOKED_INTO = (
 )
 
 
+class Untested(Exception):
+    """The object belongs to a library that is not tested under the guard."""
+
+    def __init__(self, library: str) -> None:
+        self.library = library
+
+
 class RecipeFinder:
-    def __init__(self, namespace: dict[str, Any], *, in_kernel: bool) -> None:
+    def __init__(
+        self, namespace: dict[str, Any], *, in_kernel: bool, only_tested: bool = False
+    ) -> None:
         self.in_kernel = in_kernel  # only there can an object stay behind and be called from afar
+        self._only_tested = only_tested  # then none of an untested library's pickling code runs
         self._names = names.Names()
         self._rules = [
             *all_tools.rules(),
@@ -53,10 +64,17 @@ class RecipeFinder:
             self._by_type[cls] = next(matches, self._other)
         if cls is list or cls is dict or cls is np.ndarray:
             return self._by_type[cls](obj)
-        return containers.of_exact_type(obj) or self._names.recipe(obj) or self._by_type[cls](obj)
+        if plain := containers.of_exact_type(obj):
+            return plain
+        named = self._names.recipe(obj)
+        if self._only_tested:
+            home = named.args[0] if named else tested.home_of(obj)
+            if library := tested.untested(home, allows_parts=True):
+                raise Untested(library)
+        return named or self._by_type[cls](obj)
 
     def _other(self, obj: Any) -> Recipe:
-        if objects.is_users_with_own_pickling(obj):
+        if objects.has_untested_pickling(obj):
             return objects.whole(obj, self._can_cross)
         try:
             return objects.recipe(obj)
@@ -66,7 +84,7 @@ class RecipeFinder:
             raise
 
     def _can_cross(self, value: Any) -> bool:
-        """Objects with pickling of the user's own are not looked into: they fend for themselves."""
+        """Objects with untested pickling are not looked into: they fend for themselves."""
         seen: dict[int, Any] = {}
         waiting = [value]
         while waiting:
@@ -79,9 +97,11 @@ class RecipeFinder:
             seen[id(obj)] = obj
             if cls is tuple or cls is Entries:
                 waiting += obj
-            elif not objects.is_users_with_own_pickling(obj):
+            elif not objects.has_untested_pickling(obj):
                 try:
                     recipe = self.recipe(obj)
+                except Untested:  # the packer will meet it too, and name its library
+                    continue
                 except Exception as error:  # from any class's own pickling code
                     faults.handle(error, is_expected=True)
                     return False

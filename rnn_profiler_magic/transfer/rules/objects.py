@@ -21,6 +21,7 @@ from rnn_profiler_magic.common.recipe import (
     set_attributes,
     structure,
 )
+from rnn_profiler_magic.transfer.libraries import tested
 
 _PICKLING_HOOKS = (
     *("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"),
@@ -39,10 +40,13 @@ def recipe(obj: Any) -> Recipe:
     return _from_reduction(obj, cls.__reduce_ex__(obj, pickle.HIGHEST_PROTOCOL))
 
 
-def is_users_with_own_pickling(obj: Any) -> bool:
-    """Unless a library's base class says how it is to be created, as for an enum."""
+def has_untested_pickling(obj: Any) -> bool:
+    """Whether its class, the user's or an untested library's, may leave things out of a pickle.
+
+    It is False if a library's class says how the object is to be created, as for an enum.
+    """
     cls = type(obj)
-    if not is_users(cls.__module__):
+    if not (is_users(cls.__module__) or tested.untested(tested.home_of(cls), allows_parts=True)):
         return False
     owners = {
         hook: base
@@ -165,7 +169,7 @@ def _set_state(obj: Any, state: Any, setter: Any, filled: Contents) -> None:
     # A copy, since many classes keep or empty the dict that they are given.
     setter(obj, dict(state) if type(state) is dict else state)
     if type(filled) is Difference:
-        after, blanked = members(obj), filled.before.keys or ()
+        after, blanked = members(obj), filled.removed
         erased = {
             name: value
             for name, value in before.items()

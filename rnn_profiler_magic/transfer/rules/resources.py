@@ -50,8 +50,8 @@ def _thread_object(thread: Any) -> Recipe:
 def _file(file: Any) -> Recipe:
     """Open the same file again, at the same position."""
     path, mode = file.name, file.mode
-    text = (file.encoding, file.errors) if isinstance(file, io.TextIOWrapper) else (None, None)
     if file.closed:
+        text = (file.encoding, file.errors) if isinstance(file, io.TextIOWrapper) else (None, None)
         return Recipe(_closed_file, (path, mode, *text), _fill_file, None)
     status = os.fstat(file.fileno())
     if isinstance(path, int) or not (stat.S_ISREG(status.st_mode) or path == os.devnull):
@@ -60,21 +60,35 @@ def _file(file: Any) -> Recipe:
         raise CannotCross("its name now belongs to another file")
     if file.writable():
         file.flush()
-    args = (path, os.path.abspath(path), mode, *text)
+    args = (path, os.path.abspath(path), mode, _options_of(file))
     return Recipe(_open_file, args, _fill_file, file.tell())
 
 
-def _open_file(name: Any, path: str, mode: str, encoding: Any, errors: Any) -> Any:
+def _options_of(file: Any) -> tuple[tuple[str, Any], ...]:
+    """The further arguments of `open` that give a file like this one."""
+    if not isinstance(file, io.TextIOWrapper):
+        return (("buffering", 0 if isinstance(file, io.FileIO) else -1),)
+    # A file shows its `newline` to nobody but the garbage collector, between these two texts.
+    texts = [each for each in gc.get_referents(file) if type(each) is str]
+    between = texts[texts.index(file.encoding) + 1 : texts.index(str(file.errors))]
+    return (
+        ("encoding", file.encoding),
+        ("errors", file.errors),
+        ("newline", next((x for x in between if x in ("", "\n", "\r", "\r\n")), None)),
+        ("buffering", 1 if file.line_buffering else -1),
+    )
+
+
+def _open_file(name: Any, path: str, mode: str, options: Any) -> Any:
     def keep_contents(_: Any, flags: int) -> int:
         return os.open(path, flags & ~(os.O_TRUNC | os.O_EXCL))
 
-    return open(name, mode, encoding=encoding, errors=errors, opener=keep_contents)
+    return open(name, mode, opener=keep_contents, **dict(options))
 
 
 def _closed_file(name: Any, mode: str, encoding: Any, errors: Any) -> Any:
-    return _open_file(
-        str(name) if isinstance(name, int) else name, os.devnull, mode, encoding, errors
-    )
+    options = {"encoding": encoding, "errors": errors}
+    return _open_file(str(name) if isinstance(name, int) else name, os.devnull, mode, options)
 
 
 def _fill_file(file: Any, position: int | None) -> None:

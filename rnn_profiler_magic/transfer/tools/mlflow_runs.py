@@ -30,10 +30,16 @@ def read() -> _State:
         resolve("mlflow.tracking._tracking_service.utils")._tracking_uri,
         resolve("mlflow.tracking._model_registry.utils")._registry_uri,
         fluent._active_experiment_id,
-        tuple(run.info.run_id for run in fluent._active_run_stack.get()),
-        fluent._last_active_run_id.get(),
+        tuple(run.info.run_id for run in _value(fluent, "_active_run_stack")),
+        _value(fluent, "_last_active_run_id"),
         {k: dict(v) for k, v in sorted(calls.items()) if v and not v.get("globally_configured")},
     )
+
+
+def _value(fluent: Any, name: str) -> Any:
+    """MLflow 2.18 and later keep one for each thread."""
+    held = getattr(fluent, name)
+    return held.get() if hasattr(held, "get") else held
 
 
 def write(state: _State) -> None:
@@ -60,7 +66,10 @@ def _become(state: _State, mlflow: Any) -> None:
         if run not in now.runs:
             mlflow.start_run(run, nested=True, log_system_metrics=False)
     fluent._active_experiment_id = state.experiment
-    fluent._last_active_run_id.set(state.last_run)
+    if hasattr(fluent._last_active_run_id, "set"):
+        fluent._last_active_run_id.set(state.last_run)
+    else:
+        fluent._last_active_run_id = state.last_run
     with without_warnings_logged():  # the user has seen what `autolog` has to say
         for flavour in sorted(state.autolog, key=lambda name: name != "mlflow"):
             if state.autolog[flavour] != now.autolog.get(flavour):
