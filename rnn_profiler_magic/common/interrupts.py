@@ -18,7 +18,7 @@ PASSED_ON = [
 # Asks for the child's stack. Not SIGUSR1, which scripts take as a warning of pre-emption.
 STACK_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
 _FIRMLY = 1000
-_PATIENCE_SECONDS = 3.0  # less than the guard's grace period
+_PATIENCE_SECONDS = 3.0  # less than the guard's grace period after a timeout
 
 
 def interrupt_main_thread() -> None:
@@ -65,7 +65,7 @@ class Interrupts:
         if self._holds == 0 or (is_repeat and self._holds < _FIRMLY):
             self.raise_if_pending()
         elif not is_repeat:
-            # A slow callback can keep the next batch away until the child is killed.
+            # A slow callback can keep the next batch away for ever.
             self._reminder = threading.Timer(_PATIENCE_SECONDS, interrupt_main_thread)
             self._reminder.daemon = True
             self._reminder.start()

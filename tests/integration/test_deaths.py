@@ -135,9 +135,10 @@ def test_fault_in_phase(trapped, phase, fault):
     kernel.start(CELL)
     if fault == "hang":
         assert eventually((kernel.folder / "hanging").exists, 60)
-        for _ in range(2):
+        kernel.interrupt()
+        if phase != "loading state":  # where there is no work to wait for
+            kernel.wait(until=lambda reply: "Interrupt again" in reply.stderr)
             kernel.interrupt()
-            time.sleep(0.2)
     reply = kernel.wait()
     status, cause = kernel.eval("last_run().status, getattr(last_run().diagnosis, 'cause', None)")
     if fault in DEATHS:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rnn_profiler_magic.record.events import Phase, Status
 
 GRACE_SECONDS = 5.0
+GRACE_STEPS = 2  # on top of those seconds, since a step cannot be interrupted
 WIND_UP_SECONDS = 20.0  # for a cell that catches its timeout, to save a model, say
 DOUBLE_CLICK_SECONDS = 1.0
 
@@ -18,17 +19,28 @@ class Interrupt:
 
 
 @dataclass(frozen=True)
+class SayWaiting:
+    """Tell the user that the child has not answered yet, and that an interrupt now kills it."""
+
+    at_most_s: float | None  # None if the wait has no end
+
+
+@dataclass(frozen=True)
 class Kill:
     cause: str | None  # for the diagnosis
 
 
 class StopPolicy:
+    """One interrupt never kills a cell that has begun. A second one does, and so does a timeout."""
+
     def __init__(self, deadline: float | None) -> None:
         self.deadline = deadline
         self.stopping_for: Status | None = None  # once the child has been told to stop
+        self.slowest_step_s = 0.0
         self._requests = self._requests_handled = 0
-        self._next_request_at = 0.0
-        self._kill_at: float | None = None
+        self._double_click_ends_at = 0.0
+        self._say_waiting_at: float | None = None
+        self._grace_begins_at: float | None = None
         self._interrupt_again_at: float | None = None
         self._has_taken_timeout = False
 
@@ -42,41 +54,61 @@ class StopPolicy:
 
     def interrupt_landed(self, now: float) -> None:
         """The cell may catch it and carry on, as a plain cell could. A timeout still holds."""
+        self._say_waiting_at = None
         if self.stopping_for == "interrupted":
-            self.stopping_for = self._kill_at = None
+            self.stopping_for = None
         elif self.stopping_for == "timeout" and not self._has_taken_timeout:
             self._has_taken_timeout = True
-            self._interrupt_again_at = now + WIND_UP_SECONDS
-            self._kill_at = self._interrupt_again_at + GRACE_SECONDS
+            self._interrupt_again_at = self._grace_begins_at = now + WIND_UP_SECONDS
 
     def due(
         self, now: float, phase: Phase, is_stuck: Callable[[], bool]
-    ) -> Iterator[Interrupt | Kill]:
+    ) -> Iterator[Interrupt | SayWaiting | Kill]:
         """`is_stuck` says whether state that is on its way back has stopped coming."""
         is_returning = phase == "returning state"
-        if self.has_unhandled_request and now >= self._next_request_at:
-            self._requests_handled += 1
-            # A second one kills, so the child first gets a moment to answer this one.
-            self._next_request_at = now + DOUBLE_CLICK_SECONDS
+        if self._take_request(now):
             yield self._stop("interrupted", now, phase)
         elif self.deadline is not None and now > self.deadline:
             # The cell is over once its state is on the way back, unless that hangs too.
-            if self.stopping_for is None and not is_returning:
+            if is_returning:
+                if is_stuck():
+                    self.stopping_for = self.stopping_for or "timeout"
+                    yield Kill("hang")
+            elif self.stopping_for is None:
                 yield self._stop("timeout", now, phase)
-            elif is_returning and is_stuck():
-                self.stopping_for = self.stopping_for or "timeout"
-                yield Kill("hang")
+            elif self.stopping_for == "interrupted":  # that interrupt now serves the timeout
+                self.stopping_for, self._grace_begins_at = "timeout", now
         if self._interrupt_again_at is not None and now > self._interrupt_again_at:
             self._interrupt_again_at = None
             if not is_returning:
                 yield Interrupt()
-        if self._kill_at is not None and now > self._kill_at and (not is_returning or is_stuck()):
+        left_s = self._grace_left_s(now)
+        if left_s is not None and left_s < 0 and not is_returning:
             yield Kill("hang")
+        elif self._say_waiting_at is not None and now >= self._say_waiting_at:
+            self._say_waiting_at = None
+            yield SayWaiting(None if is_returning else left_s)
+
+    def _take_request(self, now: float) -> bool:
+        """Whether the user has asked anew. A double click counts once."""
+        requests = self._requests
+        is_new = requests > self._requests_handled and now >= self._double_click_ends_at
+        self._requests_handled = requests
+        if is_new:
+            self._double_click_ends_at = now + DOUBLE_CLICK_SECONDS
+        return is_new
 
     def _stop(self, status: Status, now: float, phase: Phase) -> Interrupt | Kill:
         is_repeat = self.stopping_for is not None
         self.stopping_for = self.stopping_for or status
         if is_repeat or phase in ("starting", "loading state"):
             return Kill("timeout" if status == "timeout" else None)
-        self._kill_at = now + GRACE_SECONDS
+        self._say_waiting_at = now + DOUBLE_CLICK_SECONDS
+        if status == "timeout":
+            self._grace_begins_at = now
         return Interrupt()
+
+    def _grace_left_s(self, now: float) -> float | None:
+        if self._grace_begins_at is None:
+            return None
+        return self._grace_begins_at + GRACE_SECONDS + GRACE_STEPS * self.slowest_step_s - now

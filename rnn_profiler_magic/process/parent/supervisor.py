@@ -9,12 +9,23 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from rnn_profiler_magic.capture.beacon import Beacon
-from rnn_profiler_magic.process.messages import Failed, ForJob, ForSupervisor, Interrupted
+from rnn_profiler_magic.process.messages import (
+    Failed,
+    ForJob,
+    ForSupervisor,
+    Interrupted,
+    Written,
+)
 from rnn_profiler_magic.process.parent.child_process import ChildProcess
-from rnn_profiler_magic.process.parent.stop_policy import GRACE_SECONDS, Kill, StopPolicy
+from rnn_profiler_magic.process.parent.pace import Pace
+from rnn_profiler_magic.process.parent.stop_policy import (
+    GRACE_SECONDS,
+    Kill,
+    SayWaiting,
+    StopPolicy,
+)
 from rnn_profiler_magic.record.events import (
     Ended,
-    Event,
     Phase,
     PhaseBegan,
     Position,
@@ -48,7 +59,7 @@ class Supervisor:
         self.tree = ProcessTree(child.process.members)
         self._position = Position("starting")
         self._phase: Phase = "starting"
-        self._slowest_step_s = 0.0
+        self._pace = Pace()
         self._is_stalled = self._killed = False
         self._signals: list[int] = []
         self._signals_sent: set[int] = set()
@@ -90,14 +101,14 @@ class Supervisor:
             # In a fit, only a new step counts.
             if self._position.phase not in _IN_FIT and (message is not None or is_active()):
                 self._active_at = now
-            if isinstance(message, Event | Interrupted | Failed):
+            if isinstance(message, ForSupervisor):
                 self._absorb(message, now)
             elif message is not None and (reply := handle(message)) is not None:
                 return reply
             if message is None or now - checked_at >= _TICK_SECONDS:
                 checked_at = now
                 if child.process.poll() is None:
-                    self._check(now)
+                    self._check(now, handle)
                     continue
                 died_at = died_at or now
                 if child.is_silent_for_good() or (message is None and now - died_at > 2):
@@ -137,13 +148,14 @@ class Supervisor:
             self._failure = message.traceback
         else:
             self._record.append(message)
+            self._pace.add(message)
+            self.policy.slowest_step_s = self._pace.slowest_step_s
             if isinstance(message, PhaseBegan):
                 self._phase = cast(Phase, message.phase)
             elif isinstance(message, Progress):
                 self._active_at = now  # the batches of one predict share a position
-                self._slowest_step_s = message.steps_s / max(1, len(message.timed))
 
-    def _check(self, now: float) -> None:
+    def _check(self, now: float, show: Callable[[Written], object]) -> None:
         if self._killed:
             return
         while self._signals and self._phase != "starting":
@@ -153,9 +165,27 @@ class Supervisor:
             if isinstance(action, Kill):
                 self._kill(action.cause)
                 return
-            self._child.interrupt()
+            if isinstance(action, SayWaiting):
+                show(Written("stderr", f"\nrnnprofile: {self._why_waiting(action.at_most_s)}\n"))
+            else:
+                self._child.interrupt()
         self._check_memory(now)
         self._check_stall(now)
+
+    def _why_waiting(self, at_most_s: float | None) -> str:
+        if self._phase == "returning state":
+            awaited = "the run to finish"
+        elif self._position.phase in _IN_FIT:
+            awaited = "the current step to end"
+        else:
+            awaited = "the current call to return"
+        is_timeout = self.policy.stopping_for == "timeout"
+        limit = "" if at_most_s is None else f" up to {at_most_s:.0f} s"
+        return (
+            f"{'The --timeout is reached' if is_timeout else 'Interrupted'}. Waiting{limit} for "
+            f"{awaited}, to keep the work so far. Interrupt{'' if is_timeout else ' again'} to "
+            "kill it now and lose that work."
+        )
 
     def _is_stuck_returning(self, now: float) -> bool:
         """A large reply may take longer than the grace period, in proportion to its size."""
@@ -184,7 +214,7 @@ class Supervisor:
         if position != self._position:
             self._position, self._active_at, self._is_stalled = position, now, False
         quiet_s = now - self._active_at
-        if self._is_stalled or quiet_s < max(self._limits.stall_s, 10 * self._slowest_step_s):
+        if self._is_stalled or quiet_s < max(self._limits.stall_s, 10 * self._pace.latest_step_s):
             return
         # Outside fit there are no steps to count, so only an idle process counts as stalled.
         if position.phase not in _IN_FIT and not self._is_idle():
