@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from rnn_profiler_magic.common.errors import Unsupported
+from rnn_profiler_magic.common.redaction import redact
 
 _path: str | None = None
 _unwritten: deque[str] = deque(maxlen=20)  # from between runs, for the next run's folder
@@ -36,12 +37,12 @@ def handle(error: Exception, *, is_expected: bool = False) -> str:
     if origin not in _seen:  # a million objects may fail in the same way
         _seen.add(origin)
         heading = f"{'Handled' if is_expected else 'FAULT'} in process {os.getpid()}:\n"
-        _write(heading + "".join(traceback.format_exception(error)))
+        _write(heading + redact("".join(traceback.format_exception(error))))
     if is_debugging() and not is_expected:
         raise error
     if isinstance(error, Unsupported):
         return str(error)
-    words = f"{type(error).__name__}: {error}"[:300]
+    words = redact(f"{type(error).__name__}: {error}")[:300]
     return words if is_expected or _path is None else f"{words} (traceback in {_path})"
 
 

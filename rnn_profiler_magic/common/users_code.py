@@ -7,6 +7,8 @@ import os
 import sys
 from typing import Any
 
+from rnn_profiler_magic.common.redaction import redact
+
 
 def describe_line(filename: str, line: int, function: str | None = None) -> str:
     """Such as "cell [2], line 19, in schedule: rate /= 0"."""
@@ -19,7 +21,7 @@ def describe_line(filename: str, line: int, function: str | None = None) -> str:
         parts.insert(0, os.path.basename(filename))
     if function and not function.startswith(("<module>", "<cell line")):
         parts.append(f"in {function}")
-    return f"{', '.join(parts)}: {linecache.getline(filename, line).strip()}"
+    return f"{', '.join(parts)}: {redact(linecache.getline(filename, line).strip())}"
 
 
 def variables_holding(obj: Any) -> list[str]:

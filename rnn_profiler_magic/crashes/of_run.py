@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 
 from rnn_profiler_magic.common.wording import CELL, Wording
@@ -38,6 +39,13 @@ def diagnosis(
     if cause is None and ended.status != "crashed":
         return None
     return explain(text, ended.returncode, wording, cause, has_gpu, has_failed=True)
+
+
+def without_needless_log(ended: e.Ended) -> e.Ended:
+    """A log may quote anything, so it is kept only where a diagnosis rests on it."""
+    if not ended.log or any(diagnosis(ended, has_gpu=each) for each in (True, False)):
+        return ended
+    return dataclasses.replace(ended, log="")
 
 
 def of_summary(summary: Summary, ended: e.Ended | None) -> Diagnosis | None:

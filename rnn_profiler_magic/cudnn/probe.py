@@ -15,6 +15,7 @@ from rnn_profiler_magic.backends.dispatch import MaskReader
 from rnn_profiler_magic.backends.feeds import Feed, Spec
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.cudnn import layer_facts, masks
 from rnn_profiler_magic.record.layers import LayerFacts, Survey
 
@@ -177,7 +178,7 @@ def telling_line(error: Exception) -> str:
     telling = (
         line for line in lines if not line.startswith(("Exception encountered", "in user code"))
     )
-    return next(telling, type(error).__name__)[:300]
+    return redact(next(telling, type(error).__name__))[:300]
 
 
 def input_specs(flavour: Flavour, model: Any, feed: Feed | None) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.common.wording import CELL
 from rnn_profiler_magic.crashes.causes import NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import explain
@@ -199,5 +200,5 @@ def _why_it_failed(ended: e.Ended) -> str:
         message = [
             line for line in lines[starts[-1] if starts else 0 :] if not line.startswith(" ")
         ]
-        return " ".join(message)[:300]
+        return redact(" ".join(message))[:300]
     return f"{found.summary} ({found.cause})"

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,9 @@ class UnreadableRun(BadInput):
     """The file is not a run that this version can open."""
 
 
-def document(record: Record) -> Iterator[str]:
+def document(events: Iterable[Event]) -> Iterator[str]:
     yield _HEAD + '"events": ['
-    for position, event in enumerate(record):
+    for position, event in enumerate(events):
         yield ("\n" if position == 0 else ",\n") + codec.encode(event)
     yield "\n]}\n"
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.record.events import Called, EpochEnded, Event, Note, Progress, Sample
+from rnn_profiler_magic.record.redacting import redacted
 
 E = TypeVar("E", bound=Event)
 
@@ -34,6 +35,9 @@ class Record:
         return round(time.perf_counter() - self._origin, 4)
 
     def append(self, event: Event) -> None:
+        """Secrets stop here, so no journal, report or saved file can hold them."""
+        if not isinstance(event, _NUMEROUS):  # those hold only figures
+            event = redacted(event)
         with self._lock:
             self._latest.append(event)
             if not isinstance(event, _NUMEROUS):

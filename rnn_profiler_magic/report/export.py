@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import functools
 import io
 import os
 import secrets
+import stat
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
@@ -18,6 +23,22 @@ from rnn_profiler_magic.report import html, run_report, timeline
 
 _GPU_COLUMNS = ("utilisation_percent", "memory_used_bytes", "cell_memory_bytes")
 _HOST_COLUMNS = ("time_s", "cpu_percent", "ram_bytes", "host_ram_free_bytes")
+
+
+def _events(record: Record) -> Iterator[str]:
+    return record_file.document(_without_needless_text(record))
+
+
+def _without_needless_text(record: Record) -> Iterator[e.Event]:
+    """A saved run is for sharing, so it leaves out the log and code that its report ignores."""
+    for event in record:
+        if isinstance(event, e.Ended):
+            yield of_run.without_needless_log(event)
+        elif isinstance(event, e.LinesSampled) and not run_report.shows_slow_lines(Summary(record)):
+            places = tuple((line.partition(": ")[0], seconds) for line, seconds in event.lines)
+            yield e.LinesSampled(event.time_s, places)
+        else:
+            yield event
 
 
 def _page(record: Record) -> Iterator[str]:
@@ -46,7 +67,7 @@ def _csv_line(values: list[Any]) -> str:
 _WRITERS: dict[str, Callable[[Record], Iterable[str]]] = {
     ".trace.json": timeline.document,
     ".trace": timeline.document,
-    ".json": record_file.document,
+    ".json": _events,
     ".html": _page,
     ".csv": _samples,
 }
@@ -88,14 +109,28 @@ def save(record: Record, path: str | os.PathLike[str]) -> Path:
 def write_atomically(target: Path, pieces: Iterable[str]) -> None:
     target = target.resolve()  # write through a link, as open() would
     partial = _beside(target)
+    old = target.stat() if target.exists() else None
+    # A file that replaces a private one is private from its first moment.
+    opener = functools.partial(os.open, mode=0o600 if old else 0o666)
     try:
-        with partial.open("x", encoding="utf-8", newline="") as file:
+        with open(partial, "x", encoding="utf-8", newline="", opener=opener) as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
+        if old:
+            _give_same_access(partial, old)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _give_same_access(path: Path, old: os.stat_result) -> None:
+    """A mounted drive may know neither groups nor modes."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+    with contextlib.suppress(OSError):
+        path.chmod(stat.S_IMODE(old.st_mode))
 
 
 def _beside(target: Path) -> Path:

@@ -100,6 +100,11 @@ def gpu_line(found: e.GpusFound) -> str:
     return " ".join(f"GPU {', '.join(numbers)}: {kind}." for kind, numbers in alike.items())
 
 
+def shows_slow_lines(summary: Summary) -> bool:
+    is_much = summary.seconds["rest of the cell"] >= max(0.5, summary.own_s / 5)
+    return is_much and bool(summary.lines)
+
+
 def _ending(summary: Summary) -> Iterator[d.Block]:
     if (retried := summary.record.last(e.Retried)) and (
         first := of_run.of_summary(summary, retried.crash)
@@ -160,7 +165,7 @@ def _beyond_fit(summary: Summary) -> Iterator[d.Block]:
     if any(x.fit.trains and x.fit.way != "fit" and not x.is_plain_torch for x in summary.trainings):
         text = "A hand-written loop gets no snapshots, `--resume`, `--compare` or time by layer."
         yield d.Paragraph(text, is_faint=True)
-    if summary.lines and summary.seconds["rest of the cell"] >= max(0.5, summary.own_s / 5):
+    if shows_slow_lines(summary):
         yield d.Heading("Time outside the model")
         rows = [[words.seconds(seconds), f"`{line}`"] for line, seconds in summary.lines]
         yield d.Table(["Sampled", "Where"], rows)
@@ -277,9 +282,5 @@ def _details(summary: Summary) -> Iterator[d.Block]:
                 list(layer_tables.costs(training.op_profile)),
                 "on request",
             )
-    about: list[d.Block] = [
-        d.Paragraph(", ".join(f"{k} {v}" for k, v in summary.environment.items()))
-    ]
-    if summary.ended and summary.ended.status == "ok" and summary.ended.log:
-        about.append(d.Verbatim(summary.ended.log[-10_000:]))
-    yield d.Folded("Versions and native log", about, "on a page")
+    versions = ", ".join(f"{k} {v}" for k, v in summary.environment.items())
+    yield d.Folded("Versions", [d.Paragraph(versions)], "on a page")

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnn_profiler_magic.capture.beacon import Beacon
-from rnn_profiler_magic.common import faults, interrupts
-from rnn_profiler_magic.process.messages import Answer, Order, Question
+from rnn_profiler_magic.common import faults, interrupts, redaction
+from rnn_profiler_magic.process.messages import Answer, Order, Prompt, Question
 from rnn_profiler_magic.process.parent.child_process import ChildProcess
 from rnn_profiler_magic.process.parent.launch import Preparation
 from rnn_profiler_magic.process.parent.supervisor import Limits, Supervisor
@@ -60,7 +60,9 @@ class Guard(contextlib.ExitStack):
     def answer(self, question: Question, ask: Callable[[], Any]) -> None:
         """The supervisor stands still during a prompt, so the timeout has to end it from here."""
         if self._supervisor.seconds_left() != 0:
-            answer = self._ask(ask)
+            answer, request = self._ask(ask), question.request
+            if isinstance(request, Prompt) and request.is_secret and isinstance(answer, str):
+                redaction.remember(answer)
             if self._supervisor.seconds_left() != 0:
                 self.child.send(Answer(question.ticket, answer))
 

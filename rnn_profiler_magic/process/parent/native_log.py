@@ -10,13 +10,15 @@ from collections import deque
 from collections.abc import Callable
 
 from rnn_profiler_magic.common.ownership import is_users_file
+from rnn_profiler_magic.common.redaction import MARK, redact
 from rnn_profiler_magic.common.users_code import describe_line
 
 _HEAD_CHARS, _TAIL_CHARS, _LINE_CHARS = 40_000, 160_000, 4000
 _DUMP_START = re.compile(r"Fatal Python error|(Current thread|Thread) 0x[0-9a-f]+ |Stack \(most")
 _DUMP_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _DUMP_REST = re.compile(r"$|  (<no Python frame>|\.\.\.|Garbage-collecting)|Extension modules")
-# The frameworks' start-up chatter would repeat in every cell. The report keeps it.
+_TOKEN_PART = re.compile(r"[\w+/=-]+")
+# The frameworks' start-up chatter would repeat in every cell. A crash's report has it.
 _FRAMEWORK_LOG = re.compile(
     r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWEF] |WARNING: All log messages before"
     r"|=== Source Location Trace|external/|tensorflow/\S+:\d+$|To enable the following instr"
@@ -33,7 +35,7 @@ class NativeLog:
         self._tail: deque[str] = deque()
         self._head_chars = self._tail_chars = self._dropped = 0
         self._dump: list[str] = []
-        self._in_dump = False
+        self._in_dump = self._begins_mid_word = False
         self.thread = threading.Thread(target=self._read, args=(fd,), daemon=True)
         self.thread.start()
 
@@ -63,12 +65,12 @@ class NativeLog:
         decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
         while data := os.read(fd, 65536):
             *lines, rest = (rest + decoder.decode(data)).split("\n")
-            if len(rest) > _HEAD_CHARS or "\r" in rest.rstrip(
-                "\r"
-            ):  # a progress bar has no line ends
-                self._pass_on(rest)
-                rest = ""
             self._add(lines)
+            is_overlong = len(rest) > _HEAD_CHARS
+            if is_overlong or "\r" in rest.rstrip("\r"):  # a progress bar has no line ends
+                self._pass_on(rest)
+                self._begins_mid_word = is_overlong and bool(_TOKEN_PART.match(rest[-1]))
+                rest = ""
         self._add([rest] if rest else [])
         os.close(fd)
 
@@ -76,7 +78,7 @@ class NativeLog:
         shown = []
         with self._lock:
             for line in lines:
-                self._keep(line[:_LINE_CHARS])
+                self._keep(self._shortened(line))
                 self._in_dump = bool(
                     _DUMP_START.match(line)
                     or (self._in_dump and (_DUMP_FRAME.match(line) or _DUMP_REST.match(line)))
@@ -87,6 +89,13 @@ class NativeLog:
                     shown.append(line + "\n")
         if shown:
             self._pass_on("".join(shown))
+
+    def _shortened(self, line: str) -> str:
+        """The record could not recognise a secret that has been cut in two, so it goes here."""
+        if self._begins_mid_word and (word := _TOKEN_PART.match(line)):
+            line = MARK + line[word.end() :]
+        self._begins_mid_word = False
+        return redact(line)[:_LINE_CHARS] if len(line) > _LINE_CHARS else line
 
     def _keep(self, line: str) -> None:
         if self._head_chars < _HEAD_CHARS:
