@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -21,6 +22,10 @@ SNAPSHOT_NAME = "snapshot.weights.h5"
 TORCH_SNAPSHOT_NAME = "snapshot.pt"
 JOURNAL_NAME = "record.jsonl"
 FAULT_LOG_NAME = "faults.log"
+# Nothing else is named like this, so the two names together prove that a folder is a run's.
+PLACE_NAME = re.compile(r"[0-9a-f]{12}(-[0-9a-f]{12})?")
+FOLDER_NAME = re.compile(r"\d{16}-[0-9a-f]{12}-\d+-(([0-9a-f]{12})?\.)?[a-z0-9_]{8}")
+_OTHER_NAMES = (JOURNAL_NAME, FAULT_LOG_NAME, "native.log", "partial.weights.h5")
 KEEP_DAYS = 30
 KEEP_PER_NOTEBOOK = 10
 _PRUNING_SECONDS = 0.5
@@ -34,6 +39,20 @@ def home() -> Path:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def is_snapshot_name(name: str) -> bool:
+    return name.startswith("snapshot.")
+
+
+def is_own_name(name: str) -> bool:
+    """Whether a run writes a file of this name into its folder."""
+    return is_snapshot_name(name) or name in _OTHER_NAMES or name.endswith(".partial")
+
+
+def work_of(folder: Path) -> tuple[str, str]:
+    """The same for all runs of one cell's text in one notebook."""
+    return folder.parent.name, folder.name.split("-")[1]
 
 
 def beacon_path(folder: Path) -> Path:
@@ -69,6 +88,11 @@ class RunStore:
                 [f"{self._cell}-*"], name
             )  # a new runtime may start elsewhere
         return sorted(found, key=lambda path: not self.is_own(path))
+
+    def may_resume_from(self, folder: Path) -> bool:
+        """Whether `snapshots` might look in this run folder."""
+        place = folder.parent.name
+        return place in self._places or (not self.is_named and place.startswith(f"{self._cell}-"))
 
     def is_from_here(self, snapshot: Path) -> bool:
         return snapshot.parent.parent.name in self._places
