@@ -180,6 +180,13 @@ class Interrupted:
 
 
 @dataclass(frozen=True)
+class SecretSet:
+    """The child has put this into its environment, so its log and its errors may quote it."""
+
+    value: str = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Failed:
     """The child's own code failed, so it can neither run the cell nor return its work."""
 
@@ -191,5 +198,5 @@ ToChild = GetReady | Order | Answer
 
 Output = Written | Shown | CommSent
 ForJob = Output | Question | CapturedFit | Reply | Outcome | Replayed
-ForSupervisor = Event | Interrupted | Failed
+ForSupervisor = Event | Interrupted | SecretSet | Failed
 FromChild = ForJob | ForSupervisor

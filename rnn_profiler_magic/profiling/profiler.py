@@ -28,6 +28,7 @@ from rnn_profiler_magic.profiling import (
     resume_points,
     store,
 )
+from rnn_profiler_magic.profiling.pruning import Pruning
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.file import Journal
@@ -54,6 +55,8 @@ class Profiler:
         with self._cleanup:
             self._cleanup.callback(record.close)
             self._begin()
+            pruning = Pruning(self._runs, record.note, self._options.resume)
+            self._cleanup.callback(pruning.finish)
             sampler = Sampler(record, self._options.interval)
             try:
                 result = await self._watch(sampler)
@@ -70,13 +73,15 @@ class Profiler:
             if allowed := sampler.allowance.limit_bytes:
                 for text in memory_warnings.after(of_run.diagnosis(result.ended), allowed):
                     record.note(text)
-            record.append(dataclasses.replace(result.ended, time_s=record.now()))
+            ended = of_run.without_needless_log(result.ended)
+            record.append(dataclasses.replace(ended, time_s=record.now()))
             if result.ended.status == "ok":
                 resume_points.remove_spent(self._runs, record)
             if self._job.remembers_models:
                 with faults.contained():
                     known_models.learn(Summary(record))
             self._compare(result)
+            pruning.finish()
             self._save()
         return result.outcome
 
@@ -105,7 +110,6 @@ class Profiler:
                 f"No snapshots will be taken: {store.home()} cannot be written ({error.strerror})."
             )
         else:
-            self._cleanup.callback(self._runs.prune)
             with contextlib.suppress(OSError):  # then a crash is placed only by its phase
                 self._beacon_path = Beacon.create(store.beacon_path(self._folder))
                 self._cleanup.callback(Path(self._beacon_path).unlink, missing_ok=True)

@@ -1,13 +1,11 @@
-"""Where runs keep their journal and snapshot, and when those are removed."""
+"""Where runs keep their journal and snapshot."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import os
 import re
-import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -15,7 +13,6 @@ from pathlib import Path
 import platformdirs
 import psutil
 
-from rnn_profiler_magic.common import background
 from rnn_profiler_magic.common.ownership import working_folder
 
 SNAPSHOT_NAME = "snapshot.weights.h5"
@@ -26,9 +23,6 @@ FAULT_LOG_NAME = "faults.log"
 PLACE_NAME = re.compile(r"[0-9a-f]{12}(-[0-9a-f]{12})?")
 FOLDER_NAME = re.compile(r"\d{16}-[0-9a-f]{12}-\d+-(([0-9a-f]{12})?\.)?[a-z0-9_]{8}")
 _OTHER_NAMES = (JOURNAL_NAME, FAULT_LOG_NAME, "native.log", "partial.weights.h5")
-KEEP_DAYS = 30
-KEEP_PER_NOTEBOOK = 10
-_PRUNING_SECONDS = 0.5
 
 
 def home() -> Path:
@@ -108,9 +102,6 @@ class RunStore:
         """For certain, as opposed to this cell's before an edit."""
         return bool(self._id and _id_of(snapshot)) and not self.is_own(snapshot)
 
-    def prune(self) -> None:
-        background.start(functools.partial(_prune_all, home())).join(_PRUNING_SECONDS)
-
     def _snapshots_in(self, places: list[str], name: str) -> list[Path]:
         found = {path for place in places for path in home().glob(f"{place}/*/{name}")}
         return sorted(found, key=lambda path: path.parent.name, reverse=True)
@@ -118,23 +109,6 @@ class RunStore:
 
 def _id_of(snapshot: Path) -> str:
     return snapshot.parent.name.split("-", 3)[-1].rpartition(".")[0]
-
-
-def _prune_all(runs: Path) -> None:
-    with contextlib.suppress(OSError):
-        for notebook in runs.iterdir():
-            _prune(notebook)
-
-
-def _prune(notebook: Path) -> None:
-    """Folders with a snapshot are counted apart, so that quick failures cannot push them out."""
-    counts = {True: 0, False: 0}
-    for folder in sorted(notebook.glob("*-*-*-*"), reverse=True):
-        has_snapshot = any((folder / x).exists() for x in (SNAPSHOT_NAME, TORCH_SNAPSHOT_NAME))
-        counts[has_snapshot] += 1
-        is_old = time.time() - folder.stat().st_mtime > KEEP_DAYS * 86400
-        if (is_old or counts[has_snapshot] > KEEP_PER_NOTEBOOK) and not is_running(folder):
-            shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_running(folder: Path) -> bool:

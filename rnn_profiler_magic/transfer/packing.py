@@ -25,6 +25,7 @@ from rnn_profiler_magic.common.recipe import (
     Recipe,
     instance_dict,
 )
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.transfer import leaves, pieces, reach
 from rnn_profiler_magic.transfer.memory import ArraySpan, Memory, find_borrowed
 from rnn_profiler_magic.transfer.missing import Missing
@@ -335,4 +336,4 @@ def _plainly(error: Exception) -> str:
     text = str(error).strip().splitlines()[:1]
     if isinstance(error, TypeError) and "pickle" in str(error):
         return "it holds state outside Python"
-    return ": ".join([type(error).__name__, *text])[:300]
+    return redact(": ".join([type(error).__name__, *text]))[:300]

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.backends import standing_hooks
-from rnn_profiler_magic.common import interrupts
+from rnn_profiler_magic.common import environment_watch, interrupts
 from rnn_profiler_magic.process.channel import Channel
 from rnn_profiler_magic.process.child import run_cell, run_replay, run_script
 from rnn_profiler_magic.process.child.link import Link
@@ -26,6 +26,7 @@ from rnn_profiler_magic.process.messages import (
     RunCell,
     RunReplay,
     RunScript,
+    SecretSet,
     ToChild,
 )
 
@@ -61,6 +62,7 @@ def serve(
             ready = run_cell.get_ready(order)
             order = channel.receive()
         link.listen()
+        environment_watch.start(lambda value: link.send(SecretSet(value)))
         match order:
             case RunCell():
                 run_cell.run(order, ready, link, ipython, problems)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.common.wording import CELL, Wording
 from rnn_profiler_magic.process import messages as m
 from rnn_profiler_magic.process.parent import in_kernel
@@ -42,7 +43,9 @@ class CellJob(Job):
     @property
     def first_line(self) -> str | None:
         lines = (line.strip() for line in self.identity.splitlines())
-        return next((line[:80] for line in lines if line and not line.startswith("#")), None)
+        return next(
+            (redact(line)[:80] for line in lines if line and not line.startswith("#")), None
+        )
 
     @property
     def same_work(self) -> str:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.common.wording import Wording
 from rnn_profiler_magic.process.messages import Code, Outcome, Output
 from rnn_profiler_magic.process.parent.guard import Conditions
@@ -92,7 +93,7 @@ def ended_by(outcome: Outcome, stopping_for: Status | None, time_s: float, log: 
         status = "error"
     else:  # an interrupt that came too late for the cell must still stop Run All
         status = "interrupted" if stopping_for == "interrupted" else "ok"
-    error = outcome.error_text and outcome.error_text[-20_000:]
+    error = outcome.error_text and redact(outcome.error_text)[-20_000:]
     return Ended(
         time_s, status=status, work_kept=True, error=error, log=log, user_line=outcome.user_line
     )

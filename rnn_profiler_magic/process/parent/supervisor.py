@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from rnn_profiler_magic.capture.beacon import Beacon
+from rnn_profiler_magic.common import redaction
 from rnn_profiler_magic.process.messages import (
     Failed,
     ForJob,
     ForSupervisor,
     Interrupted,
+    SecretSet,
     Written,
 )
 from rnn_profiler_magic.process.parent.child_process import ChildProcess
@@ -144,6 +146,8 @@ class Supervisor:
     def _absorb(self, message: ForSupervisor, now: float) -> None:
         if isinstance(message, Interrupted):
             self.policy.interrupt_landed(now)
+        elif isinstance(message, SecretSet):
+            redaction.remember(message.value)
         elif isinstance(message, Failed):
             self._failure = message.traceback
         else:
