@@ -1,12 +1,14 @@
-"""The user's own words for a line, and for an object."""
+"""The user's own code: its text, and its words for a line and for an object."""
 
 from __future__ import annotations
 
 import linecache
 import os
 import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rnn_profiler_magic.common.ownership import users_modules
 from rnn_profiler_magic.common.redaction import redact
 
 
@@ -28,3 +30,14 @@ def variables_holding(obj: Any) -> list[str]:
     """In the notebook or script. IPython's own, such as `_3`, are left out."""
     namespace = vars(sys.modules["__main__"]).copy()
     return [] if obj is None else [k for k, v in namespace.items() if v is obj and k[0] != "_"]
+
+
+def texts_so_far(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The text of every cell so far and of each local module, with the variables that it sees."""
+    entries: list[Any] = list(linecache.cache.values())
+    for _, modified, lines, path in (entry for entry in entries if len(entry) == 4):
+        if modified is None or not os.path.exists(path):  # IPython 7 gives its cells a date
+            yield "".join(lines), namespace
+    for name in users_modules():
+        scope = vars(sys.modules[name])
+        yield "".join(linecache.getlines(scope.get("__file__") or "")), scope

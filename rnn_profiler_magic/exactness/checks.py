@@ -14,6 +14,7 @@ from rnn_profiler_magic.exactness import (
     set_order,
     shared_memory,
     sources,
+    switch_calls,
     traced_state,
     under_way,
 )
@@ -35,6 +36,7 @@ def of_text(cell: ast.Module, namespace: Mapping[str, Any]) -> Iterator[Obstacle
     yield from imports.obstacles(own)
     for source in own:
         yield from process_bound.obstacles(source)
+        yield from switch_calls.of_code(source)
         yield from process_bound.of_the_cell_itself(source)
         yield from shared_memory.of_the_cell_itself(source)
 
@@ -60,6 +62,7 @@ def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
     yield from imports.obstacles(code)
     for source in code[len(own) :]:
         yield from process_bound.obstacles(source)
+        yield from switch_calls.of_code(source)
     yield from set_order.obstacles(code, needs)
     yield from shared_memory.obstacles(code, needs)
     yield from under_way.of_generators(code, needs)
@@ -108,6 +111,8 @@ def _modes(needs: Needs) -> Iterator[Obstacle]:
     for framework in backends.loaded():
         if framework in packages and (switch := backends.uncarried_switch(framework)):
             yield Obstacle(f"{switch} is on in the kernel, and cannot cross")
+    if not packages.isdisjoint(backends.PACKAGES):
+        yield from switch_calls.of_earlier_cells(needs.table.namespace, packages)
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and pyplot.get_fignums() and packages & {"matplotlib", "seaborn"}:
         yield Obstacle("an earlier cell has left a pyplot figure open")

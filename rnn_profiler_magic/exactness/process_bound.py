@@ -19,11 +19,7 @@ _ACT_ON_THE_PROCESS = (
     *("asyncio.create_task", "asyncio.ensure_future", "asyncio.get_event_loop"),
     *("asyncio.get_running_loop", "pdb", "rnn_profiler_magic.last_run"),
     *(f"google.colab.{x}" for x in ("output", "widgets", "auth", "runtime", "data_table")),
-    *("torch.distributed.init_process_group", "torch.cuda.set_device"),
-    *("tensorflow.disable_eager_execution", "tensorflow.disable_v2_behavior"),
-    *("tensorflow.experimental_enable_numpy_behavior", "tensorflow.enable_numpy_behavior"),
-    *("tensorflow.enable_check_numerics", "tensorflow.experimental_set_strategy"),
-    "keras.set_backend",
+    "torch.distributed.init_process_group",
 )
 # What these make belongs to its process. That matters only if the code keeps it.
 _CANNOT_COME_BACK = (

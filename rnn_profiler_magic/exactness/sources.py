@@ -87,7 +87,7 @@ def of_cell(tree: ast.Module, namespace: Mapping[str, Any]) -> list[Source]:
     """The cell comes first. The code under a magic such as `%time` follows as a cell of its own."""
     found = [Source(tree, namespace)]
     for name, texts in magics(found[0]):
-        if name in PYTHON_MAGICS and (inner := _parsed(_as_python(texts[-1]))):
+        if name in PYTHON_MAGICS and (inner := parsed(_as_python(texts[-1]))):
             found += of_cell(inner, namespace)
     return found
 
@@ -110,7 +110,7 @@ def of_function(function: types.FunctionType) -> Source | None:
 
 def of_file(path: str) -> Source | None:
     linecache.checkcache(path)
-    tree = _parsed("".join(linecache.getlines(path)))
+    tree = parsed("".join(linecache.getlines(path)))
     return Source(tree, {}) if tree else None
 
 
@@ -119,7 +119,8 @@ def _as_python(text: str) -> str:
     return transformed
 
 
-def _parsed(text: str) -> ast.Module | None:
+@functools.lru_cache(maxsize=256)
+def parsed(text: str) -> ast.Module | None:
     try:
         return ast.parse(text)
     except (SyntaxError, ValueError):  # it fails in the same way wherever it runs
@@ -129,7 +130,7 @@ def _parsed(text: str) -> ast.Module | None:
 @functools.lru_cache(maxsize=128)
 def _functions_in(text: str) -> dict[tuple[int, str], ast.AST]:
     """By their first line, which is a decorator's if they have one, and by their name."""
-    tree = _parsed(text)
+    tree = parsed(text)
     functions = (x for x in (ast.walk(tree) if tree else ()) if isinstance(x, FUNCTIONS))
     return {
         ([*getattr(x, "decorator_list", ()), x][0].lineno, getattr(x, "name", "<lambda>")): x

@@ -37,7 +37,8 @@ class Parser(argparse.ArgumentParser):
 
 def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> RunOptions:
     known = RunOptions.__annotations__
-    options = RunOptions(**{k: v for k, v in vars(arguments).items() if k in known})
+    given = {k: v for k, v in vars(arguments).items() if k in known and v is not None}
+    options = RunOptions(**given)
     needs_guard = {
         "--guard": options.guard,
         "--max-memory": options.max_memory is not None,
@@ -47,7 +48,7 @@ def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Ru
     for flag, is_used in needs_guard.items():
         if is_used and options.in_process:
             parser.error(f"{flag} needs the guarded process, so it cannot go with --in-process")
-    return dataclasses.replace(options, guard=any(needs_guard.values()))
+    return dataclasses.replace(options, guard=any(needs_guard.values()) or "on_crash" in given)
 
 
 def add_notebooks_own(parser: argparse.ArgumentParser) -> None:
@@ -99,7 +100,6 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--on-crash",
-        default="raise",
         choices=("raise", "continue", "retry"),
         help=(
             "raise an error (default), go on, or retry once on generic kernels if cuDNN "

@@ -44,7 +44,7 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
         return f"{ran} and trained nothing."
     if main is None:
         return (
-            f"{ran} and did not call fit or run a model, so only its time and memory were recorded."
+            f"{ran} and ran no Keras or PyTorch model, so only its time and memory were recorded."
         )
     done = f"{_work_done(summary)} in {took}"
     if findings and findings[0].severity == "warning":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -82,7 +83,7 @@ class KernelEnd:
         self._unsent = namespace.keys() - gathered.variables.keys()
 
         def needs(names: Iterable[str]) -> Needs:
-            values = surrounding | self._values
+            values = ChainMap(self._values, surrounding)  # no copy, which `close` could not empty
             return Needs(self.table, self._edges, roots | gathered.roots, values, own, names)
 
         certain = needs(own.names)

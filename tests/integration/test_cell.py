@@ -27,10 +27,9 @@ def kernel(light_kernel):
 def test_round_trip(kernel, name):
     before, cell, afterwards = ROUND_TRIPS[name]
     kernel.run(before)
-    kernel.run(f"%%rnnprofile\n{cell}")
-    assert [
-        note for note in kernel.eval("last_run().notes") if "cannot be copied" not in note
-    ] == []
+    reply = kernel.run(f"%%rnnprofile\n{cell}")
+    is_guarded = not cell.startswith("# in the kernel")
+    assert kernel.eval("last_run().is_guarded, last_run().notes") == (is_guarded, []), reply.stderr
     for claim in claims(afterwards):
         assert kernel.eval(checked(claim)) is True, claim
 
@@ -61,130 +60,10 @@ def test_deleting_an_array_frees_it_at_once(kernel):
     assert kernel.eval("[ref() is None for ref in refs], gc.enable()") == ([True, True], None)
 
 
-def test_what_cannot_cross_stops_the_cell_and_is_named(kernel):
-    kernel.run("""
-        import sqlite3, types
-        store = types.SimpleNamespace(parts={"db": [sqlite3.connect(":memory:")]})
-        def helper():
-            return store
-    """)
-    reply = kernel.attempt("%%rnnprofile -o run\nprint('ran')\nhelper()")
-    assert reply.error == "CellNotStarted"
-    assert "store.parts['db'][0]` (sqlite3.Connection)" in reply.traceback
-    assert "--in-process" in reply.traceback
-    assert reply.stdout == ""
-    assert kernel.eval("run.status") == "error"
-    assert kernel.run("%%rnnprofile --in-process\nlen(helper().parts)").value == "1"
-
-
-def test_what_cannot_be_rebuilt_stops_the_cell(kernel):
-    kernel.run(
-        "class Fragile:\n    def __reduce__(self): return int, ('not a number',)\n"
-        "thing = Fragile(); thing.link = __import__('sqlite3').connect(':memory:')"
-    )
-    reply = kernel.attempt("%%rnnprofile\nprint('ran', thing)")
-    assert (reply.error, reply.stdout) == ("CellNotStarted", "")
-    assert "`thing` (Fragile): ValueError" in reply.traceback
-
-
-def test_what_cannot_come_back_is_named_and_the_rest_returns(kernel):
-    kernel.run("results = {}")
-    reply = kernel.run("""
-        %%rnnprofile --quiet
-        import sqlite3
-        results.update(score=3, link=sqlite3.connect(":memory:"))
-        pending = (n for n in range(3))
-        next(pending)
-    """)
-    assert "`results['link']` (sqlite3.Connection) could not come back" in reply.report
-    assert "`pending` (generator) could not come back" in reply.report
-    assert kernel.eval("results['score']") == 3
-    assert "could not cross" in kernel.attempt("next(pending)").traceback
-
-
-def test_a_set_of_text_gets_a_note_about_its_order(kernel):
-    kernel.run("chars = set('abc')")
-    assert "`chars` is a set" in kernel.run("%%rnnprofile\norder = list(chars)").report
-
-
-LIBRARY = """
-_level, handlers = 0, {}
-class Model:
-    def run(self): return "plain"
-def set_level(level):
-    global _level
-    _level = level
-def level(): return _level
-def checked():
-    assert _level, "call set_level first"
-"""
-PATCHER = """
-import stateful
-def activate():
-    def run(self): return "patched"
-    stateful.Model.run = run
-"""
-
-
-@pytest.fixture
-def libraries(kernel):
-    """Two that are installed: one with state of its own, and one that patches it."""
-    folder = kernel.folder / "site-packages"
-    folder.mkdir(exist_ok=True)
-    (folder / "stateful.py").write_text(LIBRARY)
-    (folder / "patcher.py").write_text(PATCHER)
-    kernel.run(f"sys.path.append({str(folder)!r})\nimport stateful, patcher")
-    yield
-    kernel.run("sys.path.pop(); del sys.modules['stateful'], sys.modules['patcher']")
-
-
-def test_a_librarys_own_state_is_noted_where_the_cell_may_use_it(kernel, libraries):
-    assert "keeps state" not in kernel.run("%%rnnprofile\nstateful.level()").report
-    assert (
-        "changes to that did not come back"
-        in kernel.run("%%rnnprofile\nstateful.set_level(2)").report
-    )
-    kernel.run("stateful.set_level(3)")
-    assert "keeps state" not in kernel.run("%%rnnprofile\nstateful.Model()").report
-    reply = kernel.attempt("%%rnnprofile\nstateful.checked()")
-    for text in (reply.report, reply.traceback):
-        assert "stateful keeps state in `stateful._level`" in text
-        assert "--in-process" in text
-    assert "--in-process" not in kernel.attempt("%%rnnprofile\n1 / 0").traceback
-
-
-def test_one_librarys_patch_of_another_is_noted(kernel, libraries):
-    kernel.run("model = stateful.Model()")
-    assert (
-        "`stateful.Model.run` in the cell" in kernel.run("%%rnnprofile\npatcher.activate()").report
-    )
-    kernel.run("patcher.activate()")
-    reply = kernel.run("%%rnnprofile\nmodel.run()")
-    assert "patcher has patched `stateful.Model.run` in the kernel" in reply.report
-
-
 def test_a_name_that_was_not_sent_is_explained(kernel):
     kernel.run("hidden = 1; code = compile('hidden', '', 'eval')")
     reply = kernel.attempt("%%rnnprofile\ntype(lambda: 0)(code, vars(sys.modules['__main__']))()")
     assert (reply.error, "it was not sent" in reply.traceback) == ("NameError", True)
-
-
-def test_a_thread_in_the_kernel_keeps_its_changes(kernel):
-    kernel.run("""
-        import threading, time
-        stats, stop, ticks = {"ticks": 0}, [], []
-        def tick():
-            while not stop:
-                stats["ticks"] += 1; ticks.append(1); time.sleep(0.001)
-        thread = threading.Thread(target=tick); thread.start()
-    """)
-    kernel.run("%%rnnprofile\nstats['done'] = True")
-    kernel.run("stop.append(1); thread.join()")
-    assert kernel.eval("stats['ticks'] - len(ticks), stats['done'], last_run().notes") == (
-        0,
-        True,
-        [],
-    )
 
 
 @pytest.mark.widgets
@@ -258,7 +137,7 @@ def test_the_report_is_shown_anew_after_the_cell_has_cleared_its_output(kernel, 
     )
     kinds = [x["msg_type"] for x in reply.messages if x["msg_type"] in SHOWN]
     assert set(kinds[kinds.index("clear_output") + 1 :]) == {"display_data"}
-    assert "did not call fit" in reply.report
+    assert "ran no Keras or PyTorch model" in reply.report
 
 
 def test_the_last_expression(kernel):
@@ -328,15 +207,23 @@ def test_the_report_takes_the_panels_place_and_plotly_is_sent_once_for_each_page
     assert panel["transient"]["display_id"] == report["transient"]["display_id"]
 
 
+COLAB = {
+    "files": "import os\ndef download(name):\n    os.stat(name)\n    return os.getpid()",
+    "output": "import os\ndef enable_custom_widget_manager():\n    return os.getpid()",
+}
+
+
 def test_colabs_requests_to_its_page_are_made_by_the_kernel(kernel):
     package = kernel.folder / "site-packages" / "google" / "colab"
     package.mkdir(parents=True)
-    (package / "files.py").write_text(
-        "import os\ndef download(name):\n    os.stat(name)\n    return os.getpid()"
-    )
-    kernel.run("sys.path.append('site-packages')\nfrom google.colab.files import download")
-    reply = kernel.attempt("%%rnnprofile\npid = download(name='.')\ndownload('absent')")
-    assert (reply.error, kernel.eval("pid")) == ("FileNotFoundError", kernel.process.pid)
+    for name, source in COLAB.items():
+        (package / f"{name}.py").write_text(source)
+    kernel.run("sys.path.append('site-packages')\nfrom google.colab import files, output")
+    reply = kernel.attempt("%%rnnprofile\npid = files.download(name='.')\nfiles.download('absent')")
+    assert reply.error == "FileNotFoundError"
+    assert kernel.eval("pid, last_run().is_guarded") == (kernel.process.pid, True)
+    kernel.run("%%rnnprofile\npid = output.enable_custom_widget_manager()")
+    assert kernel.eval("pid, last_run().is_guarded") == (kernel.process.pid, False)
 
 
 def test_input(kernel):
@@ -471,10 +358,6 @@ def test_a_syntax_error_runs_nothing(kernel):
     assert kernel.eval("'ran' in dir()") is False
 
 
-def test_a_magic_that_needs_the_kernel_is_refused(kernel):
-    assert "acts on the kernel" in kernel.attempt("%%rnnprofile\n%load_ext autoreload").stderr
-
-
 def test_help(kernel):
     text = kernel.eval("get_ipython().object_inspect_text('%%rnnprofile')")
     assert "usage: %%rnnprofile [-o NAME]" in text
@@ -483,7 +366,7 @@ def test_help(kernel):
 
 def test_a_cell_without_fit_says_so_and_quiet_says_only_that(kernel):
     reply = kernel.run("%%rnnprofile --quiet -o run  # a comment\nprint('mine')")
-    assert reply.report.endswith("run a model, so only its time and memory were recorded.")
+    assert reply.report.endswith("PyTorch model, so only its time and memory were recorded.")
     assert (reply.stdout, reply.of("comm_open")) == ("mine\n", [])
     assert kernel.eval("run is last_run(), run.layers, run.steps") == (True, [], [])
 

@@ -65,7 +65,7 @@ def test_run_guards_and_profiles_a_script(trained):
         ("import os\nos.abort()", ["--on-crash", "continue"], 0, "The script crashed"),
         ("import os\nos.abort()", ["--on-crash", "retry"], 134, "not retried"),
         ("raise SystemExit(7)", [], 7, "The script raised SystemExit"),
-        ("import sys\nsys.exit()", [], 0, "did not call fit"),
+        ("import sys\nsys.exit()", [], 0, "ran no Keras or PyTorch model"),
         ("1 / 0", [], 1, "ZeroDivisionError: division by zero"),
         ("def f(:", [], 2, "train.py, line 1"),
         ("import sys\nsys.exit(len(sys.stdin.read()))", [], 6, "SystemExit"),
@@ -171,5 +171,5 @@ def test_terminal_ipython_gets_a_text_report(tmp_path):
         capture_output=True,
         text=True,
     )
-    assert "did not call fit" in done.stdout
+    assert "ran no Keras or PyTorch model" in done.stdout
     assert done.stdout.endswith("42\n")

@@ -4,7 +4,7 @@ import notebooks_for_parity as notebooks
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parity import assert_same, outcome
+from parity import assert_same, differences, outcome
 
 DEFAULT = {**notebooks.EVERYWHERE, **notebooks.KERAS_3, **notebooks.ON_TENSORFLOW}
 KERAS_2_ALSO = ("lookup layers", "a hand-written loop", "TensorBoard", "loaded from a file")
@@ -33,16 +33,27 @@ def test_sequences_with_workers(shared_kernel):
 
 
 def test_in_process(shared_kernel):
-    assert_same(
-        shared_kernel, *notebooks.EVERYWHERE["callbacks"], magic="%%rnnprofile --in-process"
+    cells = notebooks.EVERYWHERE["callbacks"]
+    assert_same(shared_kernel, *cells, magic="%%rnnprofile --in-process", is_guarded=False)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "model = sequential(); model.weights[1].assign([1e-30 * n])",
+        "import collections; window = collections.deque([n], 3)",
+        "import scipy.interpolate; curve = scipy.interpolate.interp1d([0, 1], [0, n])",
+        "import threading; event = threading.Event(); n and event.set()",
+        "class Slotted: __slots__ = ('_hidden',)\nthing = Slotted(); thing._hidden = n",
+        "first = []; second = first if n else []",
+        "source = np.random.default_rng(0); source.random(n)",
+    ],
+)
+def test_the_harness_sees_a_difference(shared_kernel, cell):
+    one, same, other = (
+        outcome(shared_kernel, [f"n = {n}", cell, "del n"], None) for n in (0, 0, 1)
     )
-
-
-def test_the_harness_sees_a_difference(shared_kernel):
-    cells = ["model = sequential()", "#!\nmodel.weights[1].assign([1e-30 * (last_run() is first)])"]
-    one = outcome(shared_kernel, ["first = last_run()", *cells], None, "keras3-tensorflow")
-    other = outcome(shared_kernel, ["first = 0", *cells], None, "keras3-tensorflow")
-    assert one["model"] != other["model"]
+    assert (differences(one, same), bool(differences(one, other))) == ([], True)
 
 
 @pytest.mark.slow

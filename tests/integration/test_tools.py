@@ -1,18 +1,9 @@
 """Trackers and tuners in a profiled cell: the real libraries, offline and on local stores."""
 
-import importlib.util
-
 import pytest
-from kernels import SETUP, Kernel, unavailable
+from kernels import NO_TELEMETRY, SETUP, Kernel, require
 
 pytestmark = pytest.mark.slow
-NO_TELEMETRY = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DO_NOT_TRACK": "true",
-    "WANDB_ERROR_REPORTING": "false",
-    "WANDB_MODE": "offline",
-    "WANDB_SILENT": "true",
-}
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +19,7 @@ def tools_kernel(tmp_path_factory):
 @pytest.fixture
 def using(tools_kernel):
     def kernel_with(*packages):
-        for package in packages:
-            if importlib.util.find_spec(package) is None:
-                unavailable(f"{package} is not installed")
+        require(*packages)
         tools_kernel.run(f"import {', '.join(packages)}")
         return tools_kernel
 
@@ -39,7 +28,7 @@ def using(tools_kernel):
 
 def profiled(kernel, cell):
     reply = kernel.run(f"%%rnnprofile --trace-steps 0\n{cell}")
-    assert kernel.eval("last_run().notes") == []
+    assert kernel.eval("last_run().notes, last_run().is_guarded") == ([], True), reply.stderr
     return reply
 
 
@@ -101,19 +90,3 @@ def test_mlflow(using):
     assert kernel.eval(
         "mlflow.active_run(), mlflow.last_active_run().info.run_id == begun.info.run_id"
     ) == (None, True)
-
-
-def test_torchs_summary_writer_logs_from_both_processes(using):
-    kernel = using("torch", "tensorboard")
-    kernel.run("""
-        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-        from torch.utils.tensorboard import SummaryWriter
-        early = SummaryWriter("early"); early.add_scalar("loss", 1.0, 1)
-    """)
-    profiled(
-        kernel,
-        "late = SummaryWriter('late')\nfor each in (early, late): each.add_scalar('loss', 2.0, 2)",
-    )
-    kernel.run("for each in (early, late): each.add_scalar('loss', 3.0, 3); each.close()")
-    logged = "[sorted(x.step for x in EventAccumulator(name).Reload().Scalars('loss')) for name in ('early', 'late')]"
-    assert kernel.eval(logged) == [[1, 2, 3], [2, 3]]

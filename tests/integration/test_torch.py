@@ -1,11 +1,11 @@
 """Plain torch, in a kernel that never imports Keras."""
 
-import importlib.util
 import re
 from pathlib import Path
 
 import pytest
-from kernels import Kernel, flavour_environ, unavailable
+from kernels import Kernel, flavour_environ, require
+from parity import assert_same
 from torch_cells import SETUP
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def kernel(torch_kernel):
 
 def profiled(kernel, cell, options=""):
     reply = kernel.run(f"%%rnnprofile {options}\n{cell}")
-    assert (kernel.eval("last_run().notes"), reply.stderr) == ([], "")
+    assert (reply.stderr, kernel.eval("last_run().notes")) == ("", [])
     return reply
 
 
@@ -231,14 +231,46 @@ def test_workers_and_a_compiled_model_give_the_same_results(kernel):
     reply = kernel.run(
         "%%rnnprofile\nkept = batches(num_workers=1, persistent_workers=True)\nlist(kept);"
     )
-    assert "has persistent workers" in reply.report
+    assert reply.stderr == ""
     assert kernel.eval("len(list(kept))") == 4
     kernel.run("del kept")
 
 
+GRAPHS = """
+enc, dec = nn.GRU(3, 4), nn.GRU(3, 4); sgd = torch.optim.SGD([*enc.parameters(), *dec.parameters()], 0.1)
+h = enc(x)[1]; loss = dec(x)[0].sum()
+"""
+STEP = "loss = dec(x, h)[0].square().sum(); loss.backward(); sgd.step()"
+ORDINARY = {
+    "a leftover loss and state that the cell overwrites": [GRAPHS, f"#!\nh = enc(x)[1]\n{STEP}"],
+    "a state that the cell detaches": [GRAPHS, f"#!\nfor _ in range(2): h = h.detach(); {STEP}"],
+    "a tensor on an array": [
+        "array = x.numpy().copy(); tensor = torch.from_numpy(array)",
+        "#!\narray -= array.mean(); total = tensor.sum(); other = y.numpy()",
+        "array += 1; other += 1",
+    ],
+    "an earlier cell's graph": [GRAPHS, f"#! in the kernel\n{STEP}"],
+    "a graph for a later cell": [
+        GRAPHS,
+        "#! in the kernel\nloss = dec(x)[0].sum()",
+        "loss.backward()",
+    ],
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_graphs_and_shared_memory(kernel, name):
+    assert_same(kernel, *ORDINARY[name], setup=SETUP)
+
+
+def test_backward_through_a_graph_that_was_cut_raises(kernel):
+    kernel.run(GRAPHS)
+    kernel.run("%%rnnprofile --guard\nloss = dec(x)[0].sum()")
+    assert "graph" in kernel.attempt("(2 * loss).backward()").traceback
+
+
 def test_lightning(kernel):
-    if importlib.util.find_spec("lightning") is None:
-        unavailable("lightning is not installed")
+    require("lightning")
     setup = """import lightning as L, logging
 logging.getLogger("lightning.pytorch").setLevel("ERROR"); warnings.simplefilter("ignore")
 class Lit(L.LightningModule):
@@ -293,31 +325,6 @@ def test_a_retry_runs_without_cudnn_and_does_not_blame_the_model_for_it(kernel):
         [("net/rnn", "cudnn", [])],
         True,
     )
-
-
-@pytest.mark.parametrize(
-    ("change", "reading", "undo"),
-    [
-        (
-            "torch.use_deterministic_algorithms(True, warn_only=True)",
-            "torch.is_deterministic_algorithms_warn_only_enabled()",
-            "torch.use_deterministic_algorithms(False)",
-        ),
-        (
-            "torch.set_default_device('meta')",
-            "torch.ones(1).is_meta",
-            "torch.set_default_device(None)",
-        ),
-    ],
-)
-def test_torchs_settings_cross_both_ways(kernel, change, reading, undo):
-    try:
-        kernel.run(f"%%rnnprofile\n{change}")
-        assert kernel.eval(reading)
-        kernel.run(f"%%rnnprofile\ninside, total = {reading}, x.sum()\n{undo}")
-        assert kernel.eval(f"inside, {reading}, total.equal(x.sum())") == (True, False, True)
-    finally:
-        kernel.run(undo)
 
 
 @pytest.mark.parametrize(

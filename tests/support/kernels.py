@@ -59,6 +59,13 @@ FLAVOURS = {
     "keras3-torch": ("torch", {"KERAS_BACKEND": "torch"}),
     "tf_keras": ("tf_keras", {"TF_USE_LEGACY_KERAS": "1"}),
 }
+NO_TELEMETRY = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_MODE": "offline",
+    "WANDB_SILENT": "true",
+}
 
 
 def unavailable(reason):
@@ -66,10 +73,15 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("RNNPROFILE_REQUIRE_ALL") else pytest.skip)(reason)
 
 
+def require(*packages):
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            unavailable(f"{package} is not installed")
+
+
 def flavour_environ(flavour):
     package, environ = FLAVOURS[flavour]
-    if importlib.util.find_spec(package) is None:
-        unavailable(f"{package} is not installed")
+    require(package)
     return environ
 
 

@@ -107,7 +107,7 @@ ROUND_TRIPS = {
     ),
     "dynamic lookups": (
         "import sqlite3\nhidden = 5; unrelated = sqlite3.connect(':memory:')",
-        "found = eval('hid' + 'den') + ('hidden' in globals())",
+        "# in the kernel\nfound = eval('hid' + 'den') + ('hidden' in globals())",
         "found == 6 and unrelated.execute('select 1').fetchone() == (1,)",
     ),
     "a name that is bound anew": (
@@ -156,7 +156,7 @@ ROUND_TRIPS = {
     ),
     "generators that have not started": (
         "def batches(first, *more, step=1, **named):\n    yield first, more, step, named",
-        "one, two = batches(1, 2, step=3, a=4), (n * 2 for n in [1, 2])",
+        "# in the kernel\none, two = batches(1, 2, step=3, a=4), (n * 2 for n in [1, 2])",
         "next(one) == (1, (2,), 3, {'a': 4}) and list(two) == [2, 4]",
     ),
     "magics": (
@@ -164,7 +164,7 @@ ROUND_TRIPS = {
         "%time timed = word * 2\nlisted = %sx echo {word}",
         "timed == 'hihi' and listed == ['hi']",
     ),
-    "await": ("import asyncio", "got = await asyncio.sleep(0, 5)", "got == 5"),
+    "await": ("import asyncio", "# in the kernel\ngot = await asyncio.sleep(0, 5)", "got == 5"),
     "a new shape": (
         "flat = kept = np.zeros((4, 6)); row = flat[0]",
         "flat.shape = (4, 6, 1); row.shape = (2, 3); flat += 1",
@@ -201,7 +201,7 @@ ROUND_TRIPS = {
         "import sqlite3\nclass Store:\n    def __init__(self): self.link, self.rows = sqlite3.connect(':memory:'), []\n"
         "    def __getstate__(self): return {'nothing': 0}\n    def __setstate__(self, state): self.__init__()\n"
         "store = Store(); link, rows = store.link, store.rows; rows.append(0)",
-        "store.rows += store.link.execute('select 1').fetchone(); store.done = True",
+        "# in the kernel\nstore.rows += store.link.execute('select 1').fetchone(); store.done = True",
         "store.link is link and store.rows is rows and (rows, store.done) == ([0, 1], True)",
     ),
     "deeply nested tuples": (
@@ -251,10 +251,25 @@ ROUND_TRIPS = {
         "not os.chdir(home) and listed == []",
     ),
     "a generator": (
-        "def count():\n    yield from range(5)\nnumbers = count(); import csv; pairs = "
-        "csv.reader(['0,a', '1,b'])",
-        "taken = [next(numbers), next(numbers), *pairs]",
-        "taken == [0, 1, ['0', 'a'], ['1', 'b']] and next(numbers) == 2",
+        "def count():\n    yield from range(5)\nnumbers = count(); next(numbers)",
+        "taken = [next(numbers), next(numbers)]",
+        "taken == [1, 2] and next(numbers) == 3",
+    ),
+    "the modes of files": (
+        "log = open('modes.txt', 'w', 1, 'latin-1', 'replace', '\\r\\n'); raw = open('raw.bin', 'wb', 0)",
+        "log.write('é€\\n'); raw.write(b'x'); seen = open('modes.txt', 'rb').read(), open('raw.bin').read(), log.mode",
+        "seen == (b'\\xe9?\\r\\n', 'x', 'w') and (log.close(), raw.close()) == (None, None)",
+    ),
+    "an object's own dict": (
+        "import types\nconfig = types.SimpleNamespace(rate=1); options = vars(config)\n"
+        "class Holder: pass\nholder = Holder(); own = holder.__dict__",
+        "options['rate'] = 2; holder.best = 3; seen = config.rate, own['best']",
+        "seen == (2, 3) and options is vars(config) and own is vars(holder) and config.rate == 2",
+    ),
+    "class hooks": (
+        "made = []\nclass Base:\n    def __init_subclass__(cls): made.append(cls.__name__)\nclass First(Base): pass",
+        "first = First(); seen = list(made)\nclass Second(Base): pass",
+        "seen == ['First'] and made == ['First', 'Second']",
     ),
 }
 

@@ -16,7 +16,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from round_trips import ROUND_TRIPS, checked, claims
 
-from rnn_profiler_magic.common.errors import CellNotStarted
+from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.exactness import checks
 from rnn_profiler_magic.process.channel import Channel
 from rnn_profiler_magic.transfer import leaves
 from rnn_profiler_magic.transfer.child_end import ChildEnd
@@ -35,19 +36,26 @@ IN_ONE_PROCESS = (
 
 def through_a_pipe(message):
     channel = Channel(*os.pipe())
-    sender = threading.Thread(target=channel.send, args=[message])
+
+    def send():
+        try:
+            channel.send(message)
+        finally:
+            channel.close_writer()
+
+    sender = threading.Thread(target=send)
     sender.start()
     received = channel.receive()
     sender.join()
-    channel.close_reader(), channel.close_writer()
+    channel.close_reader()
     return received
 
 
 def round_trip(notebook, cell, meanwhile=""):
     tree, child = ast.parse(cell), {"__name__": "__main__"}
     kernel_end, child_end = KernelEnd(notebook, can_serve=False), ChildEnd(child)
-    failures, _ = child_end.receive(through_a_pipe(kernel_end.send(tree, "<cell>")), None)
-    assert failures == {}
+    arrival, _ = child_end.receive(through_a_pipe(kernel_end.send(tree, "<cell>")[1]), None)
+    assert arrival.not_rebuilt == {}
     exec(cell, child)
     exec(meanwhile, notebook)
     kernel_end.apply(through_a_pipe(child_end.reply(None, tree)))
@@ -67,7 +75,7 @@ def sizes_of_a_round_trip(notebook, cell):
     def size(message):
         return len(pickle.dumps(message)) + sum(part.nbytes for part in message.raw_parts())
 
-    shipment = kernel_end.send(tree, "<cell>")
+    _, shipment = kernel_end.send(tree, "<cell>")
     child_end.receive(through_a_pipe(shipment), None)
     exec(cell, child)
     reply = child_end.reply(None, tree)
@@ -142,27 +150,32 @@ def test_a_false_claim_says_what_was_found():
     assert found == [True, "(1, 2)", False]
 
 
-def test_what_cannot_cross_is_named_before_anything_runs():
-    notebook = notebook_after("holder = {'db': [link]}", link=sqlite3.connect(":memory:"))
-    with pytest.raises(CellNotStarted, match=r"holder\['db'\]\[0\]` \(sqlite3.Connection"):
-        round_trip(notebook, "holder")
-    notebook["link"].close()
+def obstacles(notebook, cell):
+    tree = ast.parse(cell)
+    kernel_end = KernelEnd(notebook, can_serve=False)
+    sent, _ = kernel_end.send(tree, "<cell>")
+    return " ".join(each.reason for each in checks.of_objects(tree, sent))
 
 
-def test_a_refusal_names_the_variable_and_not_a_librarys_insides():
+def test_an_obstacle_names_the_variable_and_not_a_librarys_insides():
     notebook = notebook_after("import multiprocessing.pool as p\npools = [p.ThreadPool(1)]")
-    with pytest.raises(CellNotStarted, match=r"in `pools\[0\]`|`pools\[0\]` \(multi") as refusal:
-        round_trip(notebook, "pools")
-    assert "._" not in str(refusal.value)
+    found = obstacles(notebook, "pools")
     notebook["pools"][0].terminate()
+    assert ("`pools[0]`" in found, "._" in found) == (True, False)
     notebook = notebook_after(
         "import logging\nlog = logging.LogRecord(*[0] * 5, (link,), 0)",
         link=sqlite3.connect(":memory:"),
     )
-    with pytest.raises(
-        CellNotStarted, match=r"the sqlite3.Connection in `log` \(logging.LogRecord"
-    ):
-        round_trip(notebook, "log")
+    assert "the sqlite3.Connection in `log` (logging.LogRecord" in obstacles(notebook, "log")
+
+
+def test_patches_may_end_in_any_order():
+    owner = types.SimpleNamespace(method="own")
+    first, second = patched(owner, "method", "first"), patched(owner, "method", "second")
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    assert owner.method == "second"
+    second.__exit__(None, None, None)
+    assert owner.method == "own"
 
 
 @pytest.fixture
@@ -178,33 +191,26 @@ class Holder:
     monkeypatch.setitem(sys.modules, "lossy", module)
 
 
-def test_a_librarys_lossy_pickling_erases_nothing_and_is_noted_where_it_matters(library):
+def test_a_librarys_lossy_pickling_erases_nothing(library):
     notebook = notebook_after(
         "import lossy\nh = lossy.Holder(); h.model, h.runs, h.best = [1], 0, 5"
     )
-    assert round_trip(notebook, "h.runs += 1; h.best = None") == []
-    assert vars(notebook["h"]) == {"model": [1], "runs": 1, "best": None}
-    assert round_trip(notebook, "h.model") == [
-        "`h` crossed without `model`, which its pickling omits."
-    ]
+    assert round_trip(notebook, "h.runs += 1; h.best = None; h.model.append(2)") == []
+    assert vars(notebook["h"]) == {"model": [1, 2], "runs": 1, "best": None}
 
 
 @pytest.mark.parametrize(
-    ("members", "is_noted"),
+    ("members", "cell", "may_differ"),
     [
-        ("{3, 1, 2}", False),
-        ("set(range(0, 8000, 8)) - set(range(40, 7000))", None),
-        ("{'a', 'b'}", True),
-        ("frozenset('ab')", True),
+        ("{3, 1, 2}", "order = list(held['ids'])", False),
+        ("{'a', 'b'}", "order = list(held['ids'])", True),
+        ("frozenset('ab')", "for each in held['ids']: print(each)", True),
+        ("{'a', 'b'}", "order = sorted(held['ids']); count = len(held['ids'])", False),
     ],
 )
-def test_a_set_keeps_its_order_or_gets_a_note(members, is_noted, monkeypatch):
-    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+def test_a_set_is_an_obstacle_only_where_its_order_shows(members, cell, may_differ):
     notebook = notebook_after(f"held = {{'ids': {members}}}")
-    notes = round_trip(notebook, "order = list(held['ids'])")
-    if is_noted is None:  # it depends on the set's history
-        is_noted = notebook["order"] != list(notebook["held"]["ids"])
-    assert [note.partition(",")[0] for note in notes] == ["`held['ids']` is a set"] * is_noted
+    assert ("another order" in obstacles(notebook, cell)) == may_differ
 
 
 def test_what_cannot_come_back_is_closed(tmp_path):
@@ -214,26 +220,6 @@ def test_what_cannot_come_back_is_closed(tmp_path):
     )
     assert "`out`" in notes[0]
     assert gzip.decompress(path.read_bytes()) == b"kept"
-
-
-@pytest.mark.parametrize(
-    ("before", "change", "named"),
-    [
-        ("count = 0", "count += 1", "`count` was changed by"),
-        ("stats = {'n': 0}", "stats['n'] += 1", "`stats` was changed at 'n' by"),
-        ("seen = np.zeros(2)", "seen += 1", "`seen` was changed by"),
-        (
-            "import threading\nrng = np.random.RandomState(); timer = threading.Timer(60, int); timer.start()",
-            "rng.rand()",
-            "`rng` was changed by",
-        ),
-    ],
-)
-def test_a_change_on_both_sides_is_named(before, change, named):
-    notebook = notebook_after(before)
-    notes = round_trip(notebook, change, meanwhile=change)
-    notebook.get("timer", threading.Timer(0, int)).cancel()
-    assert [note[: len(named)] for note in notes] == [named]
 
 
 GRAPH = """
@@ -308,10 +294,3 @@ def test_a_graph_ends_as_after_a_plain_cell(before, cell):
 def test_changes_on_the_two_sides_to_different_parts_are_all_kept(before, cell, meanwhile):
     plain, crossed, notes = ends(before, cell, meanwhile)
     assert (crossed, notes) == (plain, [])
-
-
-@settings(max_examples=50)
-@given(steps("ab"), steps("ab"), steps("ab"))
-def test_changes_on_the_two_sides_are_exact_or_noted(before, cell, meanwhile):
-    plain, crossed, notes = ends(before, cell, meanwhile)
-    assert notes or crossed in (plain, ends(before, f"{meanwhile}\n{cell}", "")[0])

@@ -1,4 +1,4 @@
-"""TensorFlow's global switches. A test goes through its API, and fails on one that is not here."""
+"""TensorFlow's global switches. A notebook that sets any other runs in the kernel."""
 
 from __future__ import annotations
 
@@ -39,7 +39,6 @@ def plain() -> list[Setting]:
         "config.optimizer.set_jit": _context_field("optimizer_jit"),
         "config.set_soft_device_placement": _context_field("soft_device_placement"),
         "config.experimental.set_device_policy": _context_field("device_policy"),
-        "config.experimental.enable_mlir_bridge": _context_field("enable_mlir_bridge"),
         "debugging.set_log_device_placement": _context_field("log_device_placement"),
         "debugging.enable_traceback_filtering": toggle(
             tf.debugging,

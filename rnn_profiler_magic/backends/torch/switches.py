@@ -1,4 +1,4 @@
-"""torch's global switches. A test goes through torch's API, and fails on one that is not here."""
+"""torch's global switches. A notebook that sets any other runs in the kernel."""
 
 from __future__ import annotations
 

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
-import os
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rnn_profiler_magic.common.ownership import users_modules
+from rnn_profiler_magic.common.users_code import texts_so_far
 from rnn_profiler_magic.transfer.libraries.sites import Site
 from rnn_profiler_magic.transfer.rules import names
 
@@ -24,16 +21,10 @@ class _Source(NamedTuple):
 
 def sites(namespace: Mapping[str, Any]) -> set[Site]:
     """In every cell so far and in the local modules, whether or not the line has run."""
-    entries: list[Any] = list(linecache.cache.values())
-    cells = [entry[2] for entry in entries if len(entry) == 4 and _is_a_cell(entry[1], entry[3])]
-    scopes = [(lines, namespace) for lines in cells]
-    for name in users_modules():
-        scope = vars(sys.modules[name])
-        scopes.append((linecache.getlines(scope.get("__file__") or ""), scope))
     library = names.Names()
     found = set()
-    for lines, scope in scopes:  # type: ignore[assignment]
-        source = _read("".join(lines))
+    for text, scope in texts_so_far(namespace):
+        source = _read(text)
         for first, *rest in source.targets:
             recipe = library.recipe(scope[first]) if first in scope else None
             if recipe is not None:
@@ -41,10 +32,6 @@ def sites(namespace: Mapping[str, Any]) -> set[Site]:
             elif first in source.imports:
                 found.add(Site.of(*source.imports[first], *rest))
     return {site for site in found if site is not None}
-
-
-def _is_a_cell(modified: float | None, path: str) -> bool:
-    return modified is None or not os.path.exists(path)  # IPython 7 gives its cells a date
 
 
 @functools.cache
