@@ -93,8 +93,7 @@ class Run(_WithPlots):
     @property
     def is_guarded(self) -> bool:
         """True if the cell ran in the guarded process, and False if it ran in the kernel."""
-        started = self._record.last(e.Started)
-        return bool(started and started.guarded) and self._record.last(e.MovedToKernel) is None
+        return self._summary.is_guarded
 
     @property
     def layers(self) -> list[Verdict]:

@@ -43,6 +43,11 @@ def uncarried_switch(package: str) -> str | None:
     return found
 
 
+def seeds() -> list[int]:
+    """Those that the user has given the frameworks."""
+    return [seed for x in _adapters() if (seed := getattr(x, "seed", lambda: None)()) is not None]
+
+
 def has_started() -> bool:
     """Whether a framework has set up its devices or threads, which makes a fork unsafe."""
     return any(adapter.has_started() for adapter in _adapters())

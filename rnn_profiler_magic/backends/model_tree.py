@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.record.layers import Family
 
 _FAMILIES: dict[str, Family] = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "simple"}
@@ -72,3 +73,11 @@ def family(layer: Any) -> Family:
     if name.startswith(("CuDNN", "ConvLSTM")):
         return "legacy" if name.startswith("CuDNN") else "conv"
     return _FAMILIES.get(name, "cell")
+
+
+def hidden_variables(model: Any) -> list[Any]:
+    """The seeds of dropout and the states of stateful layers, which a weights file leaves out."""
+    weights = set(map(id, model.weights))
+    stateful = (x for _, x in recurrent(model) if x.stateful)
+    found = [*model.variables, *feeds.leaves([list(layer.states or ()) for layer in stateful])]
+    return [*{id(x): x for x in found if id(x) not in weights and hasattr(x, "assign")}.values()]

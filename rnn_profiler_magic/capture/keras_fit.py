@@ -8,6 +8,7 @@ import functools
 import inspect
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -16,8 +17,9 @@ from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.capture import captured_fit, fit_facts, layer_costs
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.op_profiler import OpProfiler, Target
-from rnn_profiler_magic.capture.recorder import Callbacks, Listener, Loop, Recorder
+from rnn_profiler_magic.capture.recorder import Callbacks, Listener, Loop
 from rnn_profiler_magic.capture.snapshots import work
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.capture.snapshots.checkpointer import Checkpointer
 from rnn_profiler_magic.capture.snapshots.fit_state import FitState
 from rnn_profiler_magic.capture.snapshots.resuming import Resumer
@@ -29,14 +31,16 @@ from rnn_profiler_magic.record.events import DataChecked, Traced
 class Fits:
     """What the fits of one cell share."""
 
-    def __init__(self, recorder: Recorder, on_captured: Callable[[CapturedFit], None]) -> None:
-        self.recorder, self.on_captured = recorder, on_captured
-        self.checkpointer, self.resumer = Checkpointer(recorder), Resumer(recorder)
-        self.surveys = SurveyCache(recorder)
+    def __init__(
+        self, snapshots: CellSnapshots, on_captured: Callable[[CapturedFit], None]
+    ) -> None:
+        self.recorder, self.on_captured = snapshots.recorder, on_captured
+        self.checkpointer, self.resumer = Checkpointer(snapshots), Resumer(snapshots)
+        self.surveys = SurveyCache(self.recorder)
+        self.in_turn: Counter[str] = Counter()  # how many fits each turn of a loop has had
         self.op_profilers: weakref.WeakKeyDictionary[Any, OpProfiler] = weakref.WeakKeyDictionary()
 
     def close(self) -> None:
-        self.checkpointer.writer.close()
         self.resumer.close()
 
 
@@ -71,7 +75,8 @@ class Fit:
         with loop.own_work("The layers could not be checked"):
             self._look(data)
         with loop.own_work("The fit could not be described for its snapshots"):
-            self._state.work = work.of(self._model, call, self._feed)
+            own = self._state.work = work.of(self._model, call, self._feed)
+            own.nth = fits.in_turn[own.turn or ""] = fits.in_turn[own.turn or ""] + 1
         snapshots = fits.checkpointer.listener_for(self._state)
         if fits.resumer.resume(self._state, call, self._feed):
             loop.skip()

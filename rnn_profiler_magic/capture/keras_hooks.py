@@ -19,7 +19,7 @@ from rnn_profiler_magic.backends.patching import patched
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.keras_calls import KerasCalls, Proceed
 from rnn_profiler_magic.capture.keras_fit import Fit, Fits
-from rnn_profiler_magic.capture.recorder import Recorder
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.record.events import Environment, Way
 
@@ -45,8 +45,11 @@ _fit: Fit | None = None
 
 
 class KerasHooks:
-    def __init__(self, recorder: Recorder, on_captured: Callable[[CapturedFit], None]) -> None:
-        self.fits = Fits(recorder, on_captured)
+    def __init__(
+        self, snapshots: CellSnapshots, on_captured: Callable[[CapturedFit], None]
+    ) -> None:
+        recorder = snapshots.recorder
+        self.fits = Fits(snapshots, on_captured)
         self.calls = KerasCalls(recorder, self.fits.surveys)
         self.flavours: dict[str, Flavour] = {}
         self._recorder = recorder
@@ -72,7 +75,7 @@ class KerasHooks:
         self.flavours[package] = flavour
         recorder.emit(Environment(recorder.now(), flavour.versions()))
         enter = self._hooks.enter_context
-        if recorder.plan.generic_kernels:
+        if recorder.plan.is_retry:
             enter(flavour.dispatch.without_cudnn())
         callbacks = keras.callbacks.CallbackList
         for name in _EVENTS:

@@ -29,12 +29,12 @@ class Plan:
     op_profile_steps: int | None  # None leaves the number to the budget
     beacon_path: str | None = None
     fault_log_path: str | None = None
-    snapshot_path: str | None = None
-    torch_snapshot_path: str | None = None
+    run_folder: str | None = None  # for the snapshots
     has_peers: bool = False  # it is one of several ranks
     snapshot_every_s: float = 60
     resume_from: tuple[str, ...] = ()  # snapshots, the preferred one first
     from_other_text: tuple[str, ...] = ()  # those of them that may be another cell's
-    generic_kernels: bool = False
+    surely_own: tuple[str, ...] = ()  # those of them that no other notebook can have made
+    is_retry: bool = False  # after a crash, and on generic kernels
     capture_fit: bool = False
     known_models: dict[str, KnownModel] | None = None  # by digest. None if none may be kept

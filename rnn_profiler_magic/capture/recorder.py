@@ -45,6 +45,8 @@ class Recorder:
         self.beacon = Beacon(plan.beacon_path)
         self.lines = LineSampler()
         self.loops = self.series = self.steps = 0
+        self.steps_trained = 0  # so far, and also in the loops that are under way
+        self.open_series: Loop | None = None  # the hand-written loop that has trained last
         self._origin = perf_counter() - (time.time() - plan.started_at)
         self._said: set[str] = set()
 
@@ -165,6 +167,7 @@ class Loop:
         """`loss` is read only when the steps are reported, since that waits for the device."""
         timer = self.timer
         step_before = timer.step
+        self.recorder.steps_trained += 1
         if not timer.is_warm:
             self.mark("training", timer.epoch, step)
         self._time(timer.step_returned, step, loss)
@@ -243,6 +246,8 @@ class Loop:
 
     def end(self, is_finished: bool) -> None:
         recorder = self.recorder
+        if recorder.open_series is self:
+            recorder.open_series = None
         self.pause_steps()
         recorder.steps += self.timer.steps_done - self._steps_before
         for listener in self.listeners:

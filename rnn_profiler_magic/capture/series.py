@@ -50,6 +50,7 @@ class Series(Loop):
         recorder.series += 1
         self._counted = _Counted(device, facts.way in _AWAITED)
         super().__init__(recorder, self._counted, -recorder.series)
+        self._trains = facts.trains
         self._calls_s: list[float] = []
         self._calls_reported_at = self._called_at = perf_counter()
         self.timer.gaps_are_input = False
@@ -72,6 +73,9 @@ class Series(Loop):
         """`traced_for` is the inputs, if they had to be traced or compiled for."""
         counted = self._counted
         counted.samples += rows
+        if self._trains:
+            self.recorder.steps_trained += 1
+            self.recorder.open_series = self
         counted.outputs = outputs if self.timer.runs_ahead else None
         if traced_for is not None:
             counted.tracings, counted.inputs = counted.tracings + 1, traced_for

@@ -97,7 +97,7 @@ class SurveyCache:
                 return earlier.found
         began = self._now()
         digest, known = None, self._plan.known_models
-        if known is not None and specs is not None and not self._plan.generic_kernels:
+        if known is not None and specs is not None and not self._plan.is_retry:
             with faults.expected():  # then it is surveyed in each cell
                 context = (compiled_with, specs, training[0].target_specs())
                 digest = model_digest.of(flavour, model, context)

@@ -22,18 +22,20 @@ from rnn_profiler_magic.backends.plain_torch.hooks import Proceed
 from rnn_profiler_magic.backends.plain_torch.peers import PeerClock
 from rnn_profiler_magic.backends.torch.devices import TorchDevices
 from rnn_profiler_magic.capture.eager_steps import EagerSteps, Forward
-from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.capture.series import Series
-from rnn_profiler_magic.capture.snapshots.torch_snapshots import Holders, TorchSnapshots
-from rnn_profiler_magic.capture.snapshots.writer import Writer
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots
+from rnn_profiler_magic.capture.snapshots.torch_snapshots import TorchSnapshots
 from rnn_profiler_magic.capture.torch_subjects import Group, Setting, TorchModel
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.record.events import Environment
 
 
 class TorchCalls:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._peers, self._writer = recorder, PeerClock(), Writer(recorder)
+    def __init__(self, snapshots: CellSnapshots) -> None:
+        recorder, self._schedule = snapshots.recorder, snapshots.writer.schedule
+        self._recorder, self._peers = recorder, PeerClock()
+        self._snapshots = TorchSnapshots(snapshots, self._trained) if snapshots.are_taken else None
         self._setting = Setting(recorder, self._peers)
         self._steps = EagerSteps(self._take_input_wait, self._series_of_step)
         self._hooks = contextlib.ExitStack()
@@ -41,7 +43,7 @@ class TorchCalls:
         self._pid = os.getpid()
         self._has_switched_cudnn_off = False
         self._models: Any = WeakIdKeyDictionary()  # by each module that was called from outside
-        self._optimizers: Any = WeakIdKeyDictionary()  # with their variables
+        self._optimizers: Any = WeakIdKeyDictionary()  # used as a set
         self._groups: dict[frozenset[int], Group] = {}
         self._group: Group | None = None  # of the latest step
         # Of the call that is under way.
@@ -58,17 +60,18 @@ class TorchCalls:
 
     def _connect(self) -> None:
         self._hooks.enter_context(hooks.connected(self))
-        if self._recorder.plan.generic_kernels and torch.backends.cudnn.enabled:
+        if self._recorder.plan.is_retry and torch.backends.cudnn.enabled:
             self._has_switched_cudnn_off = True
             self._hooks.enter_context(dispatch.cudnn_enabled(False))
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None) -> None:
         self._hooks.close()
         self._peers.close()
         self._steps.flush()
+        if self._snapshots and error and not isinstance(error, SystemExit | ResumeRefused):
+            self._snapshots.cell_failed(error)
         for group in self._setting.groups:
             group.series.end(is_finished=True)
-        self._writer.close()
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
@@ -123,6 +126,8 @@ class TorchCalls:
 
     def on_loader_start(self, proceed: Proceed) -> Any:
         self._setting.loader_workers = proceed.args[0].num_workers
+        if self._snapshots and self._is_outermost():
+            self._safely(self._snapshots.loader_starts)
         return self.on_batch_fetch(proceed)
 
     def on_batch_fetch(self, proceed: Proceed) -> Any:
@@ -215,8 +220,7 @@ class TorchCalls:
             self._steps.gradient(None)
 
     def _step_ends(self, optimizer: Any) -> None:
-        if optimizer not in self._optimizers:
-            self._optimizers[optimizer] = modules.name_of(optimizer)
+        self._optimizers[optimizer] = None
         self._steps.updated()
         self._recorder.beacon.set("running the cell")
 
@@ -229,26 +233,16 @@ class TorchCalls:
         if (group := self._groups.get(key)) is None:
             group = Group(list(dict.fromkeys([main, *models])), "eager step", self._setting)
             self._groups[key] = group
-            if path := self._recorder.plan.torch_snapshot_path:
-                self._writer.schedule.expect(sum(x.parameters for x in group.models))
-                group.series.listeners.append(TorchSnapshots(self._writer, path, self._holders))
+            if self._snapshots:
+                self._schedule.expect(sum(x.parameters for x in group.models))
+                group.series.listeners.append(self._snapshots)
             group.series.listeners.append(group.op_profiler())
         if self._group and self._group is not group:
             self._group.series.pause_steps()
         self._group = group
         return group.series
 
-    def _holders(self) -> Holders:
-        models = [
-            (x.module(), x.variable, "model") for x in (self._group.models if self._group else ())
-        ]
-        optimizers = [(x, variable, "optimizer") for x, variable in self._optimizers.items()]
-        found: Holders = {}
-        for holder, variable, kind in (*models, *optimizers):
-            is_named = variable is not None and variable not in found
-            if holder is not None:
-                key = (
-                    variable if is_named else kind if kind not in found else f"{kind} {len(found)}"
-                )
-                found[str(key)] = (holder, is_named)
-        return found
+    def _trained(self) -> tuple[list[Any], list[Any]]:
+        """The models of all steps so far that are still alive, and their optimizers."""
+        models = {x.number: x.module() for group in self._groups.values() for x in group.models}
+        return [x for x in models.values() if x is not None], list(self._optimizers)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import types
 from typing import Any
 
 import numpy as np
 import xxhash
 
-_MOST_BYTES = 32 * 2**20
+MOST_BYTES = 32 * 2**20
 
 
 def of_text(text: str) -> str:
@@ -17,6 +20,19 @@ def of_text(text: str) -> str:
 def of_array(array: Any) -> int:
     """Of a larger one, only evenly spaced rows count."""
     array = np.atleast_1d(array)
-    rows = array[:: 1 + array.nbytes // _MOST_BYTES]
+    rows = array[:: 1 + array.nbytes // MOST_BYTES]
     data = ascii(rows.tolist()).encode() if rows.dtype.hasobject else rows.tobytes()
     return xxhash.xxh3_64_intdigest(data)
+
+
+def of_item(value: Any, with_arrays: bool = False, depth: int = 3) -> str:
+    """A short description that is the same in any process. Other objects count by their class."""
+    if value is None or isinstance(value, int | float | str | np.generic | os.PathLike):
+        return repr(value.item() if isinstance(value, np.generic) else value)[:200]
+    if isinstance(value, list | tuple | dict) and depth:
+        members = itertools.islice(value.items() if isinstance(value, dict) else value, 20)
+        return f"({', '.join(of_item(each, with_arrays, depth - 1) for each in members)})"
+    if with_arrays and hasattr(type(value), "__array__"):
+        array = value.detach().cpu().double().numpy() if hasattr(type(value), "detach") else value
+        return f"array {of_array(np.asarray(array))}"
+    return value.__name__ if isinstance(value, type | types.FunctionType) else type(value).__name__

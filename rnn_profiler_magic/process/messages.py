@@ -23,6 +23,9 @@ class Code:
     future_flags: int = 0
     shows: str = "last_expr"  # IPython's ast_node_interactivity
 
+    def with_tree(self, tree: ast.Module) -> Code:
+        return Code(tree, self.filename, self.future_flags, self.shows)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ShellConfig:

@@ -76,7 +76,7 @@ class Profiler:
             ended = of_run.without_needless_log(result.ended)
             record.append(dataclasses.replace(ended, time_s=record.now()))
             if result.ended.status == "ok":
-                resume_points.remove_spent(self._runs, record)
+                resume_points.remove_spent(self._runs, record, self._folder)
             if self._job.remembers_models:
                 with faults.contained():
                     known_models.learn(Summary(record))
@@ -152,12 +152,12 @@ class Profiler:
             op_profile_steps=steps,
             beacon_path=self._beacon_path,
             fault_log_path=self._in_folder(store.FAULT_LOG_NAME),
-            snapshot_path=self._in_folder(store.SNAPSHOT_NAME),
-            torch_snapshot_path=self._in_folder(store.TORCH_SNAPSHOT_NAME),
+            run_folder=self._in_folder(""),
             has_peers=self._job.rank is not None,
             snapshot_every_s=_seconds_from("RNNPROFILE_SNAPSHOT_SECONDS", 60),
             resume_from=snapshots,
             from_other_text=tuple(x for x in snapshots if not self._runs.is_own(Path(x))),
+            surely_own=tuple(x for x in snapshots if self._runs.is_surely_own(Path(x))),
             known_models=known_models.current() if self._job.remembers_models else None,
             capture_fit=options.compare is not None,
         )
@@ -197,11 +197,14 @@ class Profiler:
         record.append(e.Retried(record.now(), crash.ended))
         job.frontend.output(Written("stderr", "\n"))
         self._say(f"{diagnosis.summary} Retrying once on generic kernels.")
-        saved = record.last(e.SnapshotSaved)
-        resume_from = (saved.path,) if saved and not saved.loading_source else plan.resume_from
+        own = resume_points.of_a_retry(record)
         # A trace would observe the generic kernels that we chose, and blame the model for them.
         plan = dataclasses.replace(
-            plan, generic_kernels=True, resume_from=resume_from, op_profile_steps=0
+            plan,
+            is_retry=True,
+            resume_from=own or plan.resume_from,
+            surely_own=own or plan.surely_own,
+            op_profile_steps=0,
         )
         return await job.attempt(plan, conditions)
 

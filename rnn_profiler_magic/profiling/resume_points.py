@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+from rnn_profiler_magic.capture.snapshots import file_names
+from rnn_profiler_magic.capture.snapshots.loops import rewriting
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.process.parent.job import Job
 from rnn_profiler_magic.profiling import store
@@ -13,12 +16,15 @@ from rnn_profiler_magic.profiling.store import RunStore
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
+from rnn_profiler_magic.report import snapshot_offers
 
 
 def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:
     found = [path for path in runs.snapshots() if job.resumes_after_edit or runs.is_own(path)]
     own = [path for path in found if not runs.is_another_cells(path)]
-    usable = [path for path in own if not store.is_running(path.parent)]
+    ended = [path for path in own if not store.is_running(path.parent)]
+    loops = {site.file_name for site in rewriting.sites_in(job.code.tree)}
+    usable = [x for x in ended if x.name in {file_names.KERAS, file_names.LIGHTNING, *loops}]
     if usable and job.rank:
         raise ResumeRefused(
             "each worker takes its snapshots at its own time, so they would not go on in step. "
@@ -26,28 +32,40 @@ def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:
         )
     if usable:
         return tuple(map(str, usable))
-    if own:
+    if own and not ended:
         why = f"the snapshot {own[0]} belongs to a run that is still going."
-    elif source := _torch_loading_source(runs):
-        why = (
-            f"it cannot re-enter a hand-written loop. Load the last snapshot yourself:\n{source}\n"
-        )
+    elif offer := _other_way(filter(runs.is_own, ended)):
+        why = f"{offer}\n"
+    elif ended:
+        why = f"the snapshot {ended[0]} is of a loop that this {job.wording.job} does not have."
     elif found:
         why = f"this cell has no snapshot. {found[0]} is of another cell's work."
     else:
         why = (
             f"there is no snapshot of {job.same_work} to resume from in {store.home()}. A run that "
-            "finishes removes its own, and only Keras's `fit` can be re-entered."
+            "finishes removes its own."
         )
     raise ResumeRefused(f"{why} Nothing has run; remove --resume to start afresh.")
 
 
-def _torch_loading_source(runs: RunStore) -> str | None:
-    for path in filter(runs.is_own, runs.snapshots(store.TORCH_SNAPSHOT_NAME)):
+def _other_way(snapshots: Iterable[Path]) -> str | None:
+    """How to load the newest one that --resume cannot."""
+    for path in (x for x in snapshots if x.name == file_names.TORCH):
         with contextlib.suppress(OSError, ValueError):
-            if saved := record_file.read(path.with_name(store.JOURNAL_NAME)).last(e.SnapshotSaved):
-                return saved.loading_source
+            record = record_file.read(path.with_name(store.JOURNAL_NAME))
+            for saved in reversed(record.all(e.SnapshotSaved)):
+                if saved.loading_source:
+                    return (
+                        f"{snapshot_offers.loading_by_hand(record, saved)}\n{saved.loading_source}"
+                    )
     return None
+
+
+def of_a_retry(record: Record) -> tuple[str, ...]:
+    """Those that the crashed attempt has left."""
+    saved = [Path(each.path).parent for each in record.all(e.SnapshotSaved)]
+    found = (path for folder in saved[-1:] for path in folder.glob("snapshot.*"))
+    return tuple(str(x) for x in found if x.name != file_names.TORCH and x.suffix != ".partial")
 
 
 def note_if_borrowed(runs: RunStore, record: Record) -> None:
@@ -61,17 +79,22 @@ def note_if_borrowed(runs: RunStore, record: Record) -> None:
         )
 
 
-def remove_spent(runs: RunStore, record: Record) -> None:
+def remove_spent(runs: RunStore, record: Record, folder: Path | None) -> None:
     """After a run that finished. Resuming would go back behind the weights that it left."""
-    paths = [x.path for x in record.all(e.Resumed)] + [x.path for x in record.all(e.SnapshotSaved)]
-    last = next((x for x in reversed(record.all(e.FitEnded)) if x.fit > 0), None)
+    resumed, saved = record.all(e.Resumed), record.all(e.SnapshotSaved)
+    paths = [each.path for each in resumed] + [each.path for each in saved]
+    last_fit = next((x for x in reversed(record.all(e.FitEnded)) if x.fit > 0), None)
     # Code that catches an interrupt ends as if all were well.
-    if paths and last and not last.is_finished:
+    if paths and (
+        (last_fit and not last_fit.is_finished) or (saved and saved[-1].is_after_failure)
+    ):
         record.note(
             "Training was cut short, though no error came of it, so its snapshot is kept. "
             f"Add `--resume` to continue from {paths[-1]}."
         )
         return
-    for path in filter(runs.is_own, set(map(Path, paths))):
-        with contextlib.suppress(OSError):
-            os.remove(path)
+    folders = {Path(each.path).parent for each in resumed if runs.is_own(Path(each.path))}
+    for spent in filter(None, {folder, *folders}):
+        for path in spent.glob("snapshot.*"):
+            with contextlib.suppress(OSError):
+                os.remove(path)

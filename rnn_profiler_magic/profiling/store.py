@@ -14,15 +14,14 @@ import platformdirs
 import psutil
 
 from rnn_profiler_magic.common.ownership import working_folder
+from rnn_profiler_magic.process.parent.last_words import LOG_NAME
 
-SNAPSHOT_NAME = "snapshot.weights.h5"
-TORCH_SNAPSHOT_NAME = "snapshot.pt"
 JOURNAL_NAME = "record.jsonl"
 FAULT_LOG_NAME = "faults.log"
 # Nothing else is named like this, so the two names together prove that a folder is a run's.
 PLACE_NAME = re.compile(r"[0-9a-f]{12}(-[0-9a-f]{12})?")
 FOLDER_NAME = re.compile(r"\d{16}-[0-9a-f]{12}-\d+-(([0-9a-f]{12})?\.)?[a-z0-9_]{8}")
-_OTHER_NAMES = (JOURNAL_NAME, FAULT_LOG_NAME, "native.log", "partial.weights.h5")
+_OTHER_NAMES = (JOURNAL_NAME, FAULT_LOG_NAME, LOG_NAME, "partial.weights.h5")
 
 
 def home() -> Path:
@@ -74,14 +73,16 @@ class RunStore:
         prefix = f"{time.time_ns() // 1000}-{self._cell}-{os.getpid()}-{self._id}."
         return Path(tempfile.mkdtemp(prefix=prefix, dir=self._path))
 
-    def snapshots(self, name: str = SNAPSHOT_NAME) -> list[Path]:
+    def snapshots(self) -> list[Path]:
         """This cell's first, then the notebook's others, each newest first."""
+        name = "snapshot.*"
         found = self._snapshots_in(self._places, name)
         if not (found or self.is_named) and os.environ.get("RNNPROFILE_HOME"):
             found = self._snapshots_in(
                 [f"{self._cell}-*"], name
             )  # a new runtime may start elsewhere
-        return sorted(found, key=lambda path: not self.is_own(path))
+        whole = (path for path in found if path.suffix != ".partial")
+        return sorted(whole, key=lambda path: not self.is_own(path))
 
     def may_resume_from(self, folder: Path) -> bool:
         """Whether `snapshots` might look in this run folder."""
@@ -94,6 +95,11 @@ class RunStore:
     def is_own(self, snapshot: Path) -> bool:
         """Whether this cell, the same text, or the same script arguments made it."""
         return self.is_of_same_text(snapshot) or bool(self._id and self._id == _id_of(snapshot))
+
+    def is_surely_own(self, snapshot: Path) -> bool:
+        """Whether it cannot be of another notebook that has the same cell."""
+        is_same_cell = bool(self._id) and self._id == _id_of(snapshot)
+        return self.is_named or is_same_cell or _kernel_of(snapshot.parent) == psutil.Process()
 
     def is_of_same_text(self, snapshot: Path) -> bool:
         return f"-{self._cell}-" in snapshot.parent.name
@@ -111,14 +117,34 @@ def _id_of(snapshot: Path) -> str:
     return snapshot.parent.name.split("-", 3)[-1].rpartition(".")[0]
 
 
+def folders_with(name: str, notebook: str | None) -> list[Path]:
+    """The notebook's run folders that hold this file, newest first.
+
+    Without a notebook's name, they are those of any cell that ran in this working folder.
+    """
+
+    def is_from_here(place: str) -> bool:
+        cell, _, rest = place.partition("-")
+        return rest == _digest(f"{working_folder()}\n{cell}")
+
+    paths = home().glob(f"{_digest(notebook) if notebook else '*-*'}/*/{name}")
+    found = [x.parent for x in paths if notebook or is_from_here(x.parent.parent.name)]
+    return sorted(found, key=lambda folder: folder.name, reverse=True)
+
+
 def is_running(folder: Path) -> bool:
-    """On this machine. A killed kernel leaves its beacon, and another process may get its pid."""
+    """On this machine. A killed kernel leaves its beacon."""
+    return _kernel_of(folder) is not None and beacon_path(folder).exists()
+
+
+def _kernel_of(folder: Path) -> psutil.Process | None:
+    """None if it has ended. Another process may have its pid by now."""
     with contextlib.suppress(ValueError, psutil.Error):
         began, _, pid, _ = folder.name.split("-", 3)
-        is_older = psutil.Process(int(pid)).create_time() < int(began) / 1e6 + 2
-        return (
-            is_older
-            and beacon_path(folder).exists()
-            and psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-        )
-    return False
+        process = psutil.Process(int(pid))
+        if (
+            process.create_time() < int(began) / 1e6 + 2
+            and process.status() != psutil.STATUS_ZOMBIE
+        ):
+            return process
+    return None

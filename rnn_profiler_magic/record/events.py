@@ -37,6 +37,7 @@ Way = Literal[
     "direct call",
     "compiled call",
 ]
+Maker = Literal["loop", "lightning"]  # of a snapshot
 TRAINING_WAYS = ("fit", "train_on_batch", "eager step", "compiled step")
 Metric = Annotated[float, "may be NaN or infinite"]  # no other number may
 Comparing = NewType("Comparing", str)  # "comparing: " and a variant's name
@@ -293,7 +294,13 @@ class SnapshotSaved(Event):
     fit: int
     epochs_done: int
     step: int  # further steps done in the next epoch
-    loading_source: str | None = None  # for a hand-written loop, which cannot be resumed
+    loading_source: str | None = None  # for a torch loop that cannot be entered again
+    maker: Maker | None = None  # None for Keras's fit, and where there is a `loading_source`
+    turn: str | None = None  # of the user's loop that comes next, in words. Empty after its last
+    steps_into_turn: int | None = None  # with a `loading_source`: those that it has had already
+    function: str | None = None  # that `loading_source` belongs in, as it names its variables
+    preparing: tuple[str, ...] = ()  # what `load_weights` needs first. `{}` stands for the model
+    is_after_failure: bool = False  # an interrupt or an exception has brought it about
 
 
 @dataclass(frozen=True, slots=True)
@@ -302,6 +309,14 @@ class Resumed(Event):
     fit: int
     epochs_done: int
     step: int
+    maker: Maker | None = None
+    turn: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NotResumable(Event):
+    what: str  # such as "the loop in line 3"
+    why: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,6 +71,14 @@ class Journal:
             self._error = error
 
 
+def add_to_journal(path: Path, event: Event) -> None:
+    """To one whose writer has died, perhaps in the middle of a line."""
+    with path.open("r+b") as file:
+        file.seek(file.read().rfind(b"\n") + 1)
+        file.truncate()
+        file.write(codec.encode(event).encode() + b"\n")
+
+
 def read(path: str | os.PathLike[str]) -> Record:
     path = Path(path).expanduser()
     try:

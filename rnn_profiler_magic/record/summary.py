@@ -86,6 +86,11 @@ class Summary:
         return list(self._by_kind.values())
 
     @property
+    def is_guarded(self) -> bool:
+        is_moved = self.record.last(e.MovedToKernel) is not None
+        return bool(self.started and self.started.guarded) and not is_moved
+
+    @property
     def fits(self) -> list[Training]:
         return [training for training in self.trainings if training.fit.way == "fit"]
 

@@ -98,4 +98,6 @@ def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
     verb = verbs.get(ended.status, f"ended as {ended.status!r:.40}")  # from a later release
     where = "" if ended.work_kept else f" {place(summary, ended)}".rstrip()
     state = summary.wording.work_kept if ended.work_kept else summary.wording.work_lost
+    if not (ended.work_kept or summary.is_guarded):
+        state = "It ran in the kernel, and the kernel ended with it."
     return f"The {summary.wording.job} {verb} after {took}{where}. {state}".strip()

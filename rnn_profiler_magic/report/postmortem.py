@@ -9,10 +9,9 @@ from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.record.layers import Names
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.report import document as d
-from rnn_profiler_magic.report import ending
+from rnn_profiler_magic.report import ending, snapshot_offers
 
 
 def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d.Block]:
@@ -25,8 +24,7 @@ def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d
         yield d.Verbatim(diagnosis.log[-4000:])
     yield d.Heading("Next steps, most likely first")
     steps = list(diagnosis.next_steps)
-    if offer := snapshot_offer(summary):
-        steps.insert(min(2, len(steps)), offer)  # the cause comes first, or it would crash again
+    steps[2:2] = snapshot_offers.of_run(summary)  # the cause comes first, or it would crash again
     yield d.Items(steps, is_numbered=True)
     if diagnosis.log.strip():
         yield d.Folded("The log", [d.Verbatim(diagnosis.log)], "in HTML")
@@ -52,38 +50,6 @@ def _facts(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[s
             f"The driver reported Xid {xid.code} on GPU {xid.gpu}, after "
             f"{words.seconds(xid.time_s)}."
         )
-
-
-def snapshot_offer(summary: Summary) -> str | None:
-    saved = summary.record.last(e.SnapshotSaved) or summary.record.last(e.Resumed)
-    ended = summary.ended
-    if ended is not None and (ended.status == "ok" or (ended.status == "error" and not saved)):
-        return None
-    if saved is None:
-        can_have_one = summary.fits or any(
-            x.is_plain_torch and x.fit.trains for x in summary.trainings
-        )
-        is_lost = can_have_one and not (ended and ended.work_kept)
-        return "No snapshot had been taken yet, so training starts over." if is_lost else None
-    if isinstance(saved, e.SnapshotSaved) and saved.loading_source:
-        return (
-            "A snapshot of the modules and optimizers was taken after "
-            f"{words.count(saved.step, 'step')}. "
-            "`--resume` cannot re-enter a hand-written loop, so load it with: "
-            f"`{saved.loading_source}`"
-        )
-    where = f"after {words.count(saved.epochs_done, 'epoch')}"
-    where += f" and {words.count(saved.step, 'step')}" if saved.step else ""
-    training = summary.training_of(saved.fit)
-    model = (training.names if training else Names()).model
-    taken = f"A snapshot of `{model}`'s weights and optimizer was taken {where}."
-    loading = f"`{model}.load_weights({saved.path!r})`"
-    if summary.record.last(e.Ranked):
-        return f"{taken} Have every worker load the same one, as with {loading}."
-    return (
-        f"{taken} To continue from it, run the {summary.wording.job} again with "
-        f"`{summary.wording.command} --resume`. Or load it with {loading}."
-    )
 
 
 def bug_report(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> str:

@@ -13,7 +13,14 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 from rnn_profiler_magic.report import document as d
-from rnn_profiler_magic.report import ending, glance, layer_tables, postmortem, variant_table
+from rnn_profiler_magic.report import (
+    ending,
+    glance,
+    layer_tables,
+    postmortem,
+    snapshot_offers,
+    variant_table,
+)
 from rnn_profiler_magic.report.series import chart_of
 
 _MAX_MODELS, _MAX_NOTES = 4, 20
@@ -71,6 +78,18 @@ def above_a_traceback(summary: Summary) -> list[d.Block]:
     ]
 
 
+def of_a_lost_kernel(summary: Summary) -> list[d.Block]:
+    return [
+        d.Paragraph(f"The last kernel ended while it ran a profiled cell: {subject(summary)}"),
+        headline(summary),
+        *_ending(summary),
+        d.Paragraph(
+            "Run the cells above that one first. `last_run()` shows its layers and plots.",
+            is_faint=True,
+        ),
+    ]
+
+
 def subject(summary: Summary) -> str:
     """Which notebook, cell and moment a page shows."""
     if (started := summary.started) is None:
@@ -118,18 +137,13 @@ def _ending(summary: Summary) -> Iterator[d.Block]:
             "Why the first attempt crashed", list(postmortem.blocks(summary, retried.crash, first))
         )
     if resumed := summary.record.last(e.Resumed):
-        again = (
-            f" The {resumed.step} steps of the unfinished epoch ran again." if resumed.step else ""
-        )
-        yield d.Paragraph(
-            f"Resumed from a snapshot, after {words.count(resumed.epochs_done, 'epoch')}.{again}"
-        )
+        yield d.Paragraph(snapshot_offers.of_resuming(resumed))
     if summary.ended and summary.ended.status == "error" and summary.ended.error:
         yield d.Verbatim(ending.exception(summary.ended.error)[:_MAX_TEXT])
     if summary.ended and (diagnosis := of_run.of_summary(summary, summary.ended)):
         yield from postmortem.blocks(summary, summary.ended, diagnosis)
-    elif offer := postmortem.snapshot_offer(summary):
-        yield d.Paragraph(offer)
+    else:
+        yield from map(d.Paragraph, snapshot_offers.of_run(summary))
     if stalled := summary.record.last(e.Stalled):
         title = (
             f"No progress for {words.seconds(stalled.for_s)}, "
@@ -163,7 +177,7 @@ def _beyond_fit(summary: Summary) -> Iterator[d.Block]:
         ]
         yield from (d.Heading("Inference"), d.Table(columns, rows))
     if any(x.fit.trains and x.fit.way != "fit" and not x.is_plain_torch for x in summary.trainings):
-        text = "A hand-written loop gets no snapshots, `--resume`, `--compare` or time by layer."
+        text = "A hand-written Keras loop gets no `--compare` and no time by layer."
         yield d.Paragraph(text, is_faint=True)
     if shows_slow_lines(summary):
         yield d.Heading("Time outside the model")

@@ -150,7 +150,8 @@ class Packer:
         for number in table.numbers.of_nodes.values():
             obj = table.objects[number]
             if type(own := instance_dict(obj)) is dict and id(own) in table.numbers:
-                self.parcel.own_dicts[table.numbers[id(own)]] = number
+                is_replaceable = not issubclass(type(obj), types.SimpleNamespace)
+                self.parcel.own_dicts[table.numbers[id(own)]] = number, is_replaceable
 
     def _taken_refs(self) -> Sequence[int]:
         return self._refs if len(self._refs) > _MANY_REFS else tuple(self._refs)

@@ -33,7 +33,8 @@ class Parcel:
     # For each notebook function, the nodes that bind the variables it uses. They are built first,
     # because rebuilding an object may call such a function: __setstate__ or __hash__, say.
     bindings: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    own_dicts: dict[int, int] = field(default_factory=dict)  # each with the object that owns it
+    # Each with the object that owns it, and whether that object can be given another dict.
+    own_dicts: dict[int, tuple[int, bool]] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
     buffers: list[Memory] = field(default_factory=list)
     addresses: array[int] = field(default_factory=lambda: array("Q"))  # the sender's id()s

@@ -9,6 +9,7 @@ import re
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 _READS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _DELETES = {"DELETE_GLOBAL", "DELETE_NAME"}
@@ -78,6 +79,32 @@ def of_cell(tree: ast.Module) -> Reach:
         for node in ast.walk(tree)
     )
     return found
+
+
+class Stage(NamedTuple):
+    """A part of a loop's turn."""
+
+    names: frozenset[str]  # that it needs
+    bound: frozenset[str]  # that the turn has assigned by then, so their older values don't matter
+
+
+@functools.lru_cache(maxsize=64)
+def of_loop(loop: ast.For) -> tuple[Reach, list[Stage]]:
+    """All that its turns reach, and the same statement by statement.
+
+    The last stage is the code after the loop, which may need whatever the loop has assigned.
+    """
+    whole, stages = Reach(binds=set(_targets(loop.target))), []
+    bound = surely_bound = frozenset(whole.binds)
+    may_have_left = False
+    for statement in loop.body:
+        own = Reach()
+        before, bound = bound, _scan([statement], bound, own)
+        stages.append(Stage(frozenset(own.names | own.maybe), before))
+        whole.add(own)
+        may_have_left |= any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(statement))
+        surely_bound = surely_bound if may_have_left else bound
+    return whole, [*stages, Stage(frozenset(whole.binds), surely_bound)]
 
 
 def _scan(body: list[ast.stmt], bound: frozenset[str], found: Reach) -> frozenset[str]:

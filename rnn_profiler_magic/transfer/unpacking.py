@@ -48,13 +48,13 @@ class Unpacker:
                 memory.borrow_from(self._table.memories[memory.lender[0]], memory.lender[1])
         for number, obj in itertools.chain(self._parcel.leaves.load(), self._parcel.texts.load()):
             self._created[number - self._known] = obj
-        for own, owner in self._parcel.own_dicts.items():
-            if own >= self._known > owner:  # the dict exists here already, without a number
+        for own, (owner, is_replaceable) in self._parcel.own_dicts.items():
+            if own >= self._known and (owner < self._known or not is_replaceable):
                 self._created[own - self._known] = instance_dict(self._object(owner))
         for number in self._dependencies_first():
             self._fill(number, self._parcel.nodes[number])
-        for own, owner in self._parcel.own_dicts.items():
-            if owner not in self.failures:
+        for own, (owner, is_replaceable) in self._parcel.own_dicts.items():
+            if is_replaceable and owner not in self.failures:
                 with faults.expected():  # a module's cannot be replaced
                     object.__setattr__(self._object(owner), "__dict__", self._object(own))
         self._table.extend(self._created, self._parcel)

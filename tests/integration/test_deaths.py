@@ -78,7 +78,7 @@ model = sequential(layers.Flatten(), Tripwire(), optimizer="sgd")
 cargo = Loading()
 """
 CELL = """
-%%rnnprofile --trace-steps 0
+%%rnnprofile --guard --trace-steps 0
 cargo
 marker += 1
 model.fit(x, y, batch_size=48, validation_data=(x, y), callbacks=[hooks], verbose=0)
@@ -166,7 +166,7 @@ def test_fault_while_starting(trapped, fault):
     kernel = trapped
     before = kernel.eval(f"({STATE})")
     old = fork_servers(kernel)
-    options = "--timeout 0.5" if fault == "timeout" else ""
+    options = "--timeout 0.5" if fault == "timeout" else "--guard"
     kernel.start(
         f"os.environ['TF_ANYTHING'] = {fault!r}\nget_ipython().run_cell_magic('rnnprofile', "
         f"{options!r}, 'marker += 1; model')"

@@ -48,7 +48,7 @@ def test_the_fork_server_starts_with_the_kernels_import_and_is_kept(bare_kernel)
 
 
 @pytest.mark.frameworkless
-def test_a_copy_that_cannot_fit_is_refused_before_the_cell_starts(bare_kernel):
+def test_a_copy_that_cannot_fit_sends_the_cell_to_the_kernel(bare_kernel):
     bare_kernel.run("""
         import mmap, numpy as np, psutil
         size = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total)
@@ -56,10 +56,10 @@ def test_a_copy_that_cannot_fit_is_refused_before_the_cell_starts(bare_kernel):
             file.truncate(size)
             huge = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), "uint8")
     """)
-    reply = bare_kernel.attempt("%%rnnprofile\nfirst = huge[0]")
+    reply = bare_kernel.attempt("%%rnnprofile --guard\nfirst = huge[0]")
     assert reply.error == "CellNotStarted"
     assert "of memory is free" in reply.traceback
     assert "--in-process" in reply.traceback
-    bare_kernel.run("%%rnnprofile --in-process\nfirst = huge[0]")
+    assert "because a second copy" in bare_kernel.run("%%rnnprofile\nfirst = huge[0]").stderr
     (bare_kernel.folder / "sparse.bin").unlink()
     assert eventually(lambda: bare_kernel.leftovers() == [])

@@ -222,18 +222,16 @@ def test_an_interrupt_in_a_slow_callback_keeps_the_work(kernel):
     assert kernel.eval("int(model.optimizer.iterations.numpy())") == 1
 
 
-def test_state_that_stays_inside_tensorflow_gets_a_note(kernel):
+def test_state_that_stays_inside_tensorflow_sends_the_cell_to_the_kernel_or_is_named(kernel):
     kernel.run("""
         import tensorflow as tf
         model = sequential(layers.Flatten(), layers.Dense(2))
         model.fit(x, y, verbose=0)
         model.layers[1].trainable = False
     """)
-    report = kernel.run(
-        "%%rnnprofile\nmodel\ndraw = tf.function(lambda: tf.random.normal(()))\ndraw()"
-    ).report
-    assert "`model` has had `trainable` changed" in report
-    assert "will draw the same numbers again" in report
+    assert "because `model` has had `trainable` changed" in kernel.run("%%rnnprofile\nmodel").stderr
+    cell = "draw = tf.function(lambda: tf.random.normal(()))\ndraw()"
+    assert "will draw the same numbers again" in kernel.run(f"%%rnnprofile --guard\n{cell}").report
 
 
 @pytest.mark.parametrize("flag", ["", "--in-process"])
@@ -281,7 +279,7 @@ def test_the_memory_limit_counts_descendants_and_the_child_dies_first(bare_kerne
 def test_nothing_outlives_the_kernel_and_its_record_opens(bare_kernel, ending):
     kernel = bare_kernel
     kernel.start(
-        "%%rnnprofile\nimport os\nos.system('setsid sleep 600 "
+        "%%rnnprofile --guard\nimport os\nos.system('setsid sleep 600 "
         "&')\nprint('stuck')\nsum(range(10**14))"
     )
     kernel.wait(until=lambda reply: "stuck" in reply.stdout)

@@ -19,12 +19,23 @@ def kernel(tmp_path_factory):
     kernel.close()
 
 
+def weight(library):
+    """A cell is slower for each framework that the kernel has imported, so those come late."""
+    text = "".join(NOTEBOOKS[library])
+    return [
+        "import tf_keras" in text,
+        "import keras" in text,
+        "jax" in text,
+        "import torch" in text,
+    ]
+
+
 def test_each_row_of_the_table_has_its_notebook():
     assert NOTEBOOKS.keys() == TESTED.keys()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("library", NOTEBOOKS)
+@pytest.mark.parametrize("library", sorted(NOTEBOOKS, key=weight))
 def test_a_tested_library_is_guarded_and_exact(kernel, library):
     if library != "google.colab":
         require(library)

@@ -62,15 +62,15 @@ def test_a_snapshot_is_private_loads_by_itself_and_fits_no_other_model_or_notebo
     assert "there is no snapshot" in kernel.attempt("%%rnnprofile --resume" + TRAIN).traceback
 
 
-def test_resume_skips_the_finished_fits_of_a_loop_and_loads_at_its_own(snapshots):
+def test_resume_skips_finished_fits_where_nothing_between_them_sees_the_weights(snapshots):
     kernel = snapshots
     loop = """
-losses = []
-for turn in range(turns):
-    if turn == crash_at: abort()
-    losses += model.fit(x, y, shuffle=False, verbose=0).history["loss"]
-    model.optimizer.learning_rate.assign(model.optimizer.learning_rate / 2)
-    model.set_weights([w * 0.9 for w in model.get_weights()])
+def train():
+    for turn in range(turns):
+        losses.extend(model.fit(x, y, shuffle=False, callbacks=[crash], verbose=0).history["loss"])
+        model.optimizer.learning_rate.assign(model.optimizer.learning_rate / 2)
+crash = at_step(1, lambda: len(losses) == crash_at and abort())
+losses = []; train()
 """
     build = "keras.utils.set_random_seed(0); model = sequential(layers.Flatten()); turns = 4"
     kernel.run(f"{build}; crash_at = None{loop}")
@@ -82,8 +82,7 @@ for turn in range(turns):
     kernel.run(build)
     report = kernel.run("%%rnnprofile --resume" + loop).report
     assert kernel.eval(f"{WEIGHTS}, losses") == unbroken
-    assert kernel.eval("len(last_run().steps)") == 4
-    assert ("saw other weights" in report, "other text" in report) == (True, False)
+    assert (kernel.eval("len(last_run().steps)"), "were skipped" in report) == (4, True)
 
 
 @pytest.mark.parametrize("hook", ["on_epoch_begin", "on_train_end"])
@@ -139,7 +138,7 @@ def test_a_script_resumes_only_from_a_snapshot_of_the_same_arguments(tmp_path, m
     monkeypatch.setenv("RNNPROFILE_HOME", str(tmp_path))
     script = tmp_path / "train.py"
     script.touch()
-    (store.RunStore(str(script), "small").new_folder() / store.SNAPSHOT_NAME).touch()
+    (store.RunStore(str(script), "small").new_folder() / "snapshot.weights.h5").touch()
     command = [sys.executable, "-m", "rnn_profiler_magic", "run", "--resume", script]
     same, other = (
         subprocess.run([*command, size], capture_output=True, text=True)

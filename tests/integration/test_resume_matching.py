@@ -73,7 +73,7 @@ def test_the_snapshot_of_a_run_that_is_still_going_is_left_to_it(tmp_path, monke
     monkeypatch.setenv("TMPDIR", os.path.dirname(store.beacon_path(tmp_path)))
     (script := tmp_path / "train.py").touch()
     folder = store.RunStore(str(script), "").new_folder()
-    (folder / store.SNAPSHOT_NAME).touch()
+    (folder / "snapshot.weights.h5").touch()
     store.beacon_path(folder).touch()
     command = [sys.executable, "-m", "rnn_profiler_magic", "run", "--resume", script]
     refused = subprocess.run(command, capture_output=True, text=True)
@@ -122,10 +122,11 @@ def test_a_sweep_with_more_epochs_resumes_only_its_last_model_on_the_same_random
     sweep = """
 np.random.seed(0); models = []
 draw = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: np.random.rand())
-for callbacks in ([], [crash]):
+def train(callbacks):
     models.append(model := build())
     model.fit(x, y, verbose=0, callbacks=[draw] * len(callbacks))
     model.fit(x + np.random.rand() * len(callbacks), y, epochs=epochs, verbose=0, callbacks=callbacks)
+train([]); train([crash])
 """
     kernel.run("epochs = 3")
     crash(kernel, sweep)

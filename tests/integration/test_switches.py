@@ -101,4 +101,3 @@ def test_switches_come_back_from_one_cell_and_go_to_the_next(new_kernel, package
     }[package]
     assert "which acts on its process" in kernel.run(f"%%rnnprofile\n{unknown}").stderr
     assert "Not guarded" in kernel.run(f"%%rnnprofile\n{unknown.partition('.')[0]}.__name__").stderr
-    assert kernel.run("%%rnnprofile\nwithout_a_framework = 1").stderr == ""

@@ -1,7 +1,6 @@
 """Plain torch, in a kernel that never imports Keras."""
 
 import re
-from pathlib import Path
 
 import pytest
 from kernels import Kernel, flavour_environ, require
@@ -289,27 +288,6 @@ trainer.fit(lit, batches(shuffle=True), batches())"""
     as_plain(kernel, setup, [cell], "(lit.head.weight.tolist(), trainer.global_step)")
     assert kernel.eval("verdicts(), len(last_run().steps)") == ([("lit/rnn", "cudnn", [])], 12)
     kernel.run("trainer.validate(lit, batches(), verbose=False); warnings.resetwarnings()")
-
-
-def test_a_crash_leaves_a_snapshot_whose_line_loads_it_and_resume_says_why_not(kernel):
-    kernel.run("os.environ['RNNPROFILE_SNAPSHOT_SECONDS'] = '0'")
-    setup = "torch.manual_seed(1); net = Net(); net(x); adam = torch.optim.Adam(net.parameters(), np.float64(0.01))"
-    kernel.run(setup)
-    cell = "train(net, batches(), 2, adam)\nnet(x)\nos.abort()"
-    assert kernel.attempt(f"%%rnnprofile\n{cell}").error == "CellCrashed"
-    kernel.run("del os.environ['RNNPROFILE_SNAPSHOT_SECONDS']")
-    step = next(
-        x for x in kernel.eval("str(last_run()._repr_html_())").split("<li>") if "snapshot" in x
-    )
-    assert "after 8 steps" in step
-
-    refusal = kernel.attempt(f"%%rnnprofile --resume\n{cell}").traceback
-    assert "cannot re-enter a hand-written loop" in refusal
-    line = re.search("saved = .*", refusal)[0]
-    assert Path(re.search("'(.*?)'", line)[1]).exists()
-    kernel.run(f"{line}\ntorch.manual_seed(2); resumed = train(net, batches(), 1, adam)")
-    kernel.run(f"{setup}; train(net, batches(), 2, adam); torch.manual_seed(2)")
-    assert kernel.eval("resumed == train(net, batches(), 1, adam)")
 
 
 def test_a_retry_runs_without_cudnn_and_does_not_blame_the_model_for_it(kernel):

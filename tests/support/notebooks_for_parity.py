@@ -228,10 +228,10 @@ def step(inputs, targets):
     mean(loss)
     return loss
 
-first = step(x, y)
         """,
         "#!\nlosses = [step(x, y) for _ in range(3)]",
         "last = [step(x, y), mean.result(), list(optimizer.variables)]",
+        "#! in the kernel\ntraced = step(x, y)",
     ],
     "a shuffled dataset, already iterated": [
         TF

@@ -10,7 +10,7 @@ import pandas as pd
 from darts import TimeSeries
 from darts.models import BlockRNNModel
 _series = TimeSeries.from_series(pd.Series(np.sin(np.arange(80) / 6), pd.date_range("2020", periods=80)))
-_model = BlockRNNModel(12, 4, model="GRU", n_epochs=2, random_state=0, save_checkpoints=True, model_name="m")
+_model = BlockRNNModel(12, 4, model="GRU", n_epochs=2, random_state=0, save_checkpoints=True, model_name="m", work_dir=os.getcwd())
         """,
         "#!\n_model.fit(_series, verbose=False);",
         """

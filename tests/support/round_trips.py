@@ -266,6 +266,11 @@ ROUND_TRIPS = {
         "options['rate'] = 2; holder.best = 3; seen = config.rate, own['best']",
         "seen == (2, 3) and options is vars(config) and own is vars(holder) and config.rate == 2",
     ),
+    "the attributes of an ordered dict": (
+        "import collections\nold = collections.OrderedDict(a=1); old._metadata = 1",
+        "new = collections.OrderedDict(); new._metadata = old._metadata + 1",
+        "(old._metadata, new._metadata) == (1, 2)",
+    ),
     "class hooks": (
         "made = []\nclass Base:\n    def __init_subclass__(cls): made.append(cls.__name__)\nclass First(Base): pass",
         "first = First(); seen = list(made)\nclass Second(Base): pass",

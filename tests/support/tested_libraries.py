@@ -119,7 +119,7 @@ _scores.update(torch.rand(9), torch.rand(9))
     ],
     "numpy": [
         "source, masked, view = np.random.default_rng(1), np.ma.masked_less(y, 9), x[::2]",
-        "#!\nsource.shuffle(x); masked += 1\ncurve = np.polynomial.Polynomial(source.random(3))",
+        "#!\nsource.shuffle(x); masked += 1\ncurve = np.poly1d(source.random(3))",
         "x += 1; later = curve(masked), source.random()",
     ],
     "pandas": [

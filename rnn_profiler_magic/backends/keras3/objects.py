@@ -65,6 +65,11 @@ def startup_settings() -> list[Setting]:
     return list(available("keras", switches))
 
 
+def seed() -> int | None:
+    own: int | None = global_state.get_global_attribute("global_random_seed")
+    return own
+
+
 def has_started() -> bool:
     return False
 

@@ -17,6 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import dataloader
 
 from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.backends.torch.objects import SCALER
 
 Proceed = functools.partial[Any]
 
@@ -38,11 +39,7 @@ def connected(listener: Listener) -> Iterator[None]:
     wrapped = [
         (torch.autograd, "backward", listener.on_gradient),
         (torch.autograd, "grad", listener.on_gradient),
-        (
-            getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler),
-            "scale",
-            listener.on_loss_scaled,
-        ),
+        (SCALER, "scale", listener.on_loss_scaled),
         (dataloader.DataLoader, "__iter__", listener.on_loader_start),
         (dataloader._BaseDataLoaderIter, "__next__", listener.on_batch_fetch),
     ]

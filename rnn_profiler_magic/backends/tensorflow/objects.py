@@ -96,8 +96,13 @@ def become_child() -> None:
     stream.become_child()
 
 
+def seed() -> int | None:
+    own: int | None = context.context()._seed
+    return own
+
+
 def is_seeded() -> bool:
-    return context.context()._seed is not None
+    return seed() is not None
 
 
 def parting_notes() -> Iterator[str]:

@@ -25,6 +25,7 @@ from rnn_profiler_magic.common.recipe import (
 
 # A first optimizer or profiler imports them, which takes seconds.
 LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.profiler")
+SCALER = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
 
 
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
@@ -32,6 +33,7 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         *tensors.RULES,
         (torch.Generator, _generator),
         (_Parametrized, structure),
+        (SCALER, structure),  # its own pickling drops its scale and its count of steps
         (torch.optim.Optimizer, _optimizer),
         (torch.utils.data.DataLoader, _loader),
         (torch.utils.hooks.RemovableHandle, _hook_handle),
@@ -52,6 +54,12 @@ def startup_settings() -> list[Setting]:
 
 def uncarried_switch() -> str | None:
     return switches.uncarried()
+
+
+def seed() -> int | None:
+    """One that torch has drawn for itself has 64 bits."""
+    own = int(torch.initial_seed())
+    return own if own < 2**32 else None
 
 
 def has_started() -> bool:

@@ -7,11 +7,18 @@ import weakref
 from typing import Any
 
 from rnn_profiler_magic.backends import model_tree
-from rnn_profiler_magic.capture.recorder import Listener, Loop, Recorder
-from rnn_profiler_magic.capture.snapshots import optimizers, randomness, weights_file, work
+from rnn_profiler_magic.capture.recorder import Listener, Loop
+from rnn_profiler_magic.capture.snapshots import (
+    file_names,
+    optimizers,
+    randomness,
+    weights_file,
+    work,
+)
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.capture.snapshots.fit_state import FitState, History
+from rnn_profiler_magic.capture.snapshots.origin import Origin
 from rnn_profiler_magic.capture.snapshots.weights_file import Description
-from rnn_profiler_magic.capture.snapshots.writer import Writer
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.users_code import variables_holding
 from rnn_profiler_magic.record.events import SnapshotSaved
@@ -22,9 +29,11 @@ _FITS_WITH_GENERATORS = 50  # each adds 15 kB to every snapshot
 class Checkpointer:
     """One for each cell. Its fits share one file and one schedule."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._path = recorder, recorder.plan.snapshot_path
-        self.writer = Writer(recorder)
+    def __init__(self, snapshots: CellSnapshots) -> None:
+        self._path = snapshots.path_of(file_names.KERAS) if snapshots.are_taken else None
+        self.writer = snapshots.writer
+        self._origins: weakref.WeakKeyDictionary[Any, list[Origin]] = weakref.WeakKeyDictionary()
+        self._were_unbuilt: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._histories: weakref.WeakKeyDictionary[Any, dict[str, History]]
         self._histories = weakref.WeakKeyDictionary()
         self._fits: dict[str, work.Work] = {}
@@ -33,6 +42,9 @@ class Checkpointer:
         self._histories.setdefault(fit.model, {})[str(fit.number)] = fit.history
         if fit.work is not None:
             self._fits[str(fit.number)] = fit.work
+            began = self._origins.setdefault(fit.model, [*filter(None, [fit.work.origin])])
+            fit.origins = began
+        self._were_unbuilt.setdefault(fit.model, not fit.model.built)
         with faults.expected():  # not built yet, so the first snapshot will tell
             self.writer.schedule.expect(model_tree.parameter_count(fit.model))
         return _FitSnapshots(self, fit) if self._path else Listener()
@@ -58,10 +70,34 @@ class Checkpointer:
                 last_weight=fit.last_weight(),
                 optimizers=optimizers.built(fit.model),
                 generators=randomness.read_generators(),
+                origins=fit.origins,
             )
             image = weights_file.image_of(fit.flavour, fit.model, path, saved, fit.best_weights())
-            event = SnapshotSaved(0.0, path, fit.number, epochs_done, step)
+            event = SnapshotSaved(
+                0.0,
+                path,
+                fit.number,
+                epochs_done,
+                step,
+                preparing=self._preparing(fit.model, saved),
+            )
             self.writer.write(functools.partial(weights_file.write, image, path), event)
+
+    def _preparing(self, model: Any, saved: Description) -> tuple[str, ...]:
+        """Keras loads nothing into a model or an optimizer that has not made its variables."""
+        lines = []
+        if self._were_unbuilt[model] and (config := model.get_build_config()):
+            lines.append(f"{{}}.built or {{}}.build_from_config({config!r})")
+        trainable = [n for n, weight in enumerate(model.weights) if weight.trainable]
+        for name, positions in (saved.optimizers or {}).items():
+            weights = f"[{{}}.weights[n] for n in {positions}]"
+            weights = "{}.trainable_variables" if positions == trainable else weights
+            own = f"{{}}.{name}"
+            if hasattr(optimizer := getattr(model, name), "built"):
+                lines.append(f"{own}.built or {own}.build({weights})")
+            elif hasattr(optimizer, "build"):  # Keras 2's, which does nothing a second time
+                lines.append(f"{own}.build({weights})")
+        return tuple(lines)
 
 
 class _FitSnapshots(Listener):

@@ -13,6 +13,7 @@ import numpy as np
 from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.capture.snapshots import csv_logs, randomness
+from rnn_profiler_magic.capture.snapshots.origin import Origin
 from rnn_profiler_magic.capture.snapshots.work import Work
 from rnn_profiler_magic.common import digests
 
@@ -27,6 +28,7 @@ class FitState:
         self.saved_callbacks: dict[str, dict[str, Any]] = {}  # to restore, from the snapshot
         self.saved_generators: dict[str, Any] = {}  # likewise
         self.work: Work | None = None
+        self.origins: list[Origin] = []  # of its model's first fit, in each run so far
         self._earlier: History | None = None  # the epochs from before the snapshot
         self._callbacks: dict[str, Any] = {}
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterator
 
 from rnn_profiler_magic.capture.snapshots import optimizers, work
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots, refusal
 from rnn_profiler_magic.capture.snapshots.fit_state import FitState
 from rnn_profiler_magic.capture.snapshots.weights_file import Description
 from rnn_profiler_magic.capture.snapshots.work import Work
-from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common import faults, words
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.common.users_code import variables_holding
 
@@ -17,9 +19,9 @@ from rnn_profiler_magic.common.users_code import variables_holding
 class Matcher:
     """Goes through the snapshot's fits in their order, as the cell makes its own."""
 
-    def __init__(self, path: str, saved: Description, may_be_another_cells: bool) -> None:
-        self.path, self.saved = path, saved
-        self._may_be_another_cells = may_be_another_cells
+    def __init__(self, path: str, saved: Description, snapshots: CellSnapshots) -> None:
+        self.path, self.saved, self._snapshots = path, saved, snapshots
+        self._may_be_another_cells = path in snapshots.recorder.plan.from_other_text
         self._pending = sorted(saved.fits, key=int) or [str(n + 1) for n in range(saved.fit)]
         self._has_met_model = False
 
@@ -45,6 +47,7 @@ class Matcher:
         if not self._has_met_model:
             self._require_same_owner(fit)
             self._require_not_further(fit, own, number)
+            self._require_same_origin(fit, own)
         self._has_met_model = True
         del self._pending[: self._pending.index(number) + 1]
         return number
@@ -56,7 +59,7 @@ class Matcher:
         alike = [
             n
             for n in self._pending
-            if fits[n].model in ("", own.model) and not any(own.differences(fits[n]))
+            if fits[n].model in ("", own.model) and not any(self._differences_from(own, n))
         ]
         if as_long := [n for n in alike if fits[n].epochs == own.epochs]:
             return as_long[0]
@@ -66,10 +69,29 @@ class Matcher:
         )
         return alike[0] if can_differ else None
 
+    def is_the_snapshots_own_fit(self, own: Work) -> bool:
+        """After a loop has been entered at a later turn, the fits have other numbers."""
+        earlier = self.saved.fits.get(str(self.saved.fit))
+        if earlier is None or (earlier.model, earlier.nth) != (own.model, own.nth):
+            return False
+        return not any(own.differences(earlier))
+
+    def _differences_from(self, own: Work, number: str) -> Iterator[str]:
+        earlier = self.saved.fits[number]
+        yield from own.differences(earlier)
+        # Where the cell trains several alike models, such a change may be another point of a sweep.
+        others = {x.model for n, x in self.saved.fits.items() if n not in self.saved.histories}
+        is_sweep, is_nameless = own.model in others, self.saved.origins and not self.saved.names
+        if (is_sweep or is_nameless) and not own.epochs_before and own.rate != earlier.rate:
+            was, now = words.number(earlier.rate), words.number(own.rate)
+            yield f"the learning rate (it was {was}, and is {now})"
+        if is_sweep and earlier.settings not in ("", own.settings):
+            yield "the batch size, a rate of dropout or a setting of the optimizer"
+
     def _differences(self, own: Work) -> list[str]:
         def of(number: str) -> Iterator[str]:
             earlier = self.saved.fits[number]
-            yield from own.differences(earlier)
+            yield from self._differences_from(own, number)
             if own.epochs != earlier.epochs and number != str(self.saved.fit):
                 yield f"the epochs of a finished fit (it had {earlier.epochs[1]})"
 
@@ -112,8 +134,13 @@ class Matcher:
             return
         raise self._refusal(f"is older than the model, which has trained further: {how}")
 
+    def _require_same_origin(self, fit: FitState, own: Work) -> None:
+        saved = self.saved
+        if saved.origins and own.origin and fit.last_weight() != saved.last_weight:
+            # Whether it has trained further has been judged by the snapshot's own count of steps.
+            began = dataclasses.replace(own.origin, steps=0)
+            if why := self._snapshots.objection(self.path, saved.origins, began):
+                raise self._refusal(why)
+
     def _refusal(self, why: str) -> ResumeRefused:
-        return ResumeRefused(
-            f"the snapshot {self.path} {why}. Nothing was loaded. Remove --resume to train without "
-            "it, or take its weights with `load_weights`."
-        )
+        return refusal(self.path, why, ", or take its weights with `load_weights`")

@@ -6,36 +6,56 @@ import inspect
 
 from rnn_profiler_magic.backends import model_tree
 from rnn_profiler_magic.backends.feeds import Feed
-from rnn_profiler_magic.capture.recorder import Recorder
-from rnn_profiler_magic.capture.snapshots import optimizers, randomness, weights_file, work
+from rnn_profiler_magic.capture.snapshots import (
+    file_names,
+    optimizers,
+    randomness,
+    skipping,
+    weights_file,
+    work,
+)
+from rnn_profiler_magic.capture.snapshots.cell_snapshots import CellSnapshots, refusal
 from rnn_profiler_magic.capture.snapshots.fit_state import FitState
 from rnn_profiler_magic.capture.snapshots.matching import Matcher
 from rnn_profiler_magic.capture.snapshots.weights_file import Description
+from rnn_profiler_magic.common import words
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.cudnn import probe
 from rnn_profiler_magic.record.events import Resumed
 
 
 class Resumer:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self._paths, self._note = recorder, recorder.plan.resume_from, recorder.note
+    def __init__(self, snapshots: CellSnapshots) -> None:
+        self._snapshots, self._note = snapshots, snapshots.recorder.note
         self._matcher: Matcher | None = None
         self._rate_seen: float | None = None
-        self._is_rate_edited = False
-        self._is_loaded = self._has_skipped = self._has_refused = False
+        self._is_rate_edited = self._is_over = self._has_skipped = False
 
     def resume(self, fit: FitState, call: inspect.BoundArguments, feed: Feed | None) -> bool:
         """Begin a fit. True if the snapshot already holds all of its work."""
-        if not self._paths or self._is_loaded:
+        if self._is_over or not self._snapshots.candidates([file_names.KERAS]):
             return False
+        try:
+            return self._resume(fit, call, feed)
+        except ResumeRefused as refused:
+            if self._has_skipped:
+                raise
+            self._snapshots.refuse(refused)
+            self._is_over = True
+            return False
+
+    def _resume(self, fit: FitState, call: inspect.BoundArguments, feed: Feed | None) -> bool:
         own, signature = fit.work, _signature(fit, feed)
         if own is None:
             raise ResumeRefused("this fit could not be compared with the snapshot's.")
         own.model = work.model_digest(signature)
-        matcher, number = self._match(fit, own, signature)
-        if number is None:
+        number = self._match(fit, own, signature)
+        if number is None or self._matcher is None:
             return False
-        path, saved = matcher.path, matcher.saved
+        path, saved = self._matcher.path, self._matcher.saved
+        if int(number) < saved.fit:
+            self._require_safe_to_skip(path, saved)
+        fit.origins[:0] = [each for each in saved.origins if each not in fit.origins]
         fit.continue_from(saved.histories[number])
         # A rate that nobody has touched since the last, skipped, fit was judged there.
         if own.rate != self._rate_seen and number in saved.fits:
@@ -71,29 +91,37 @@ class Resumer:
             call.arguments["epochs"] = saved.epochs_done
         return False
 
-    def _match(
-        self, fit: FitState, own: work.Work, signature: list[str]
-    ) -> tuple[Matcher, str | None]:
-        """The cell's first fit chooses among the snapshots."""
-        if self._matcher is not None:
-            return self._matcher, self._matcher.match(fit, own, signature)
-        refusals = []
-        for path in self._paths:
-            try:
-                is_doubtful = path in self._recorder.plan.from_other_text
-                matcher = Matcher(path, weights_file.describe(path), is_doubtful)
+    def _match(self, fit: FitState, own: work.Work, signature: list[str]) -> str | None:
+        """The number that this fit has in the snapshot. The cell's first fit chooses that."""
+
+        def attempt(paths: list[str]) -> str | None:
+            matcher = self._matcher or Matcher(
+                paths[0], weights_file.describe(paths[0]), self._snapshots
+            )
+            if self._snapshots.resumed_folder is None:
                 number = matcher.match(fit, own, signature)
-            except ResumeRefused as refusal:
-                refusals.append(refusal)
-                continue
-            if refusals:
-                self._note(
-                    f"Another snapshot was passed over: {refusals[0]}".partition(" Nothing")[0]
-                )
+            else:  # a loop has been entered, so all before its next turn is done with
+                number = str(matcher.saved.fit) if matcher.is_the_snapshots_own_fit(own) else None
             self._matcher = matcher
-            return matcher, number
-        self._has_refused = True
-        raise refusals[0]
+            return number
+
+        if self._matcher is not None:
+            return attempt([])
+        number = self._snapshots.first_that_fits([file_names.KERAS], attempt)
+        self._is_over = self._matcher is None
+        return number
+
+    def _require_safe_to_skip(self, path: str, saved: Description) -> None:
+        own = saved.fits.get(str(saved.fit))
+        in_same_loop = own is None or own.turn != ""
+        if code := skipping.code_that_may_see_weights(in_same_loop):
+            fits = words.count(sum(int(n) < saved.fit for n in saved.histories), "fit")
+            raise refusal(
+                path,
+                f"was taken after {fits} of this model. If they were skipped, {code} would run on "
+                "untrained weights. A loop can be entered again only outside any function",
+                ", or load it with the line in the crash's report, and leave those fits out",
+            )
 
     def _settle_rate(self, fit: FitState, saved: Description) -> None:
         own = self._rate_seen
@@ -117,25 +145,17 @@ class Resumer:
         weights_file.load(fit.flavour, fit.model, path, saved)
         self._settle_rate(fit, saved)
         fit.saved_generators = saved.generators
-        self._is_loaded = True
-        self._recorder.emit(
-            Resumed(self._recorder.now(), path, saved.fit, saved.epochs_done, saved.step)
-        )
-        if self._has_skipped:
-            self._note(
-                f"The snapshot was loaded at fit {saved.fit}, and this model's earlier fits were "
-                "skipped. Code between them saw other weights than in the first run, so check "
-                "what it computed or saved."
-            )
+        self._is_over, has_skipped, self._has_skipped = True, self._has_skipped, False
+        self._snapshots.resumed(Resumed(0.0, path, saved.fit, saved.epochs_done, saved.step))
+        if has_skipped:
+            self._note(f"This model's fits before fit {saved.fit} were skipped.")
 
     def close(self) -> None:
-        if self._is_loaded or not self._paths or self._has_refused:
-            return
-        path = self._matcher.path if self._matcher else self._paths[0]
-        text = f"The snapshot {path} was not used: the cell never reached its fit."
         if self._has_skipped:
-            text += " The fits before it were skipped, so the model lacks their training."
-        self._note(text)
+            self._note(
+                "The fits before the snapshot's were skipped, and that one never came, so the "
+                "model lacks their training."
+            )
 
 
 def _signature(fit: FitState, feed: Feed | None) -> list[str]:

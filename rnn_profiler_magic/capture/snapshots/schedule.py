@@ -7,6 +7,8 @@ import time
 _MAX_SHARE = 0.01
 _FIRST_GUESS_SECONDS = 0.05
 _GUESSED_BYTES_PER_SECOND = 200e6
+# Between snapshots, a cheap one is held in memory, to be written if the cell is interrupted.
+_HOLDING_SHARE, _FIRST_HOLDING_SECONDS, _MOST_HOLDING_SECONDS = 0.003, 0.002, 0.05
 
 
 class Schedule:
@@ -17,6 +19,7 @@ class Schedule:
         self._began = self._last = time.monotonic()
         self._cost_s: float | None = None
         self._spent_s = 0.0
+        self._held_at, self._holding_s = self._began, _FIRST_HOLDING_SECONDS
 
     def expect(self, parameters: int) -> None:
         if self._cost_s is None:  # weights and two optimizer slots, in float32
@@ -35,6 +38,18 @@ class Schedule:
     def can_afford_one(self) -> bool:
         cost_s = self._spent_s + (self._cost_s or _FIRST_GUESS_SECONDS)
         return self._period_s == 0 or cost_s <= _MAX_SHARE * (time.monotonic() - self._began)
+
+    def can_hold_one(self) -> bool:
+        waited_s = time.monotonic() - max(self._held_at, self._last)
+        return self._holding_s <= min(_MOST_HOLDING_SECONDS, waited_s * _HOLDING_SHARE)
+
+    def held(self, cost_s: float) -> None:
+        self._held_at, self._holding_s = time.monotonic(), cost_s
+        self._spent_s += cost_s
+
+    def postpone(self) -> None:
+        """Count the time to the next one from now."""
+        self._last = time.monotonic()
 
     def done(self, cost_s: float) -> None:
         self._last, self._cost_s = time.monotonic(), cost_s

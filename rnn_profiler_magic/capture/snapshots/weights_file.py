@@ -14,17 +14,18 @@ from typing import Any
 
 import xxhash
 
-from rnn_profiler_magic.backends import feeds
+from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.backends.patching import patched
-from rnn_profiler_magic.capture.snapshots import optimizers, randomness
+from rnn_profiler_magic.capture.snapshots import optimizers
+from rnn_profiler_magic.capture.snapshots.origin import Origin
 from rnn_profiler_magic.capture.snapshots.work import Work
 from rnn_profiler_magic.capture.snapshots.writer import write_whole
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.transfer import sandbox
 
-VERSION = 2
+VERSION = 3
 _ENTRY = "rnn_profiler_magic"
 _BEST_WEIGHTS = "rnn_profiler_magic_best_weights"
 _HIDDEN = "rnn_profiler_magic_seeds_and_states"
@@ -53,6 +54,8 @@ class Description:
     last_weight: int | None = None  # a digest, to tell a model that is just where this one was
     optimizers: dict[str, list[int]] | None = None
     generators: dict[str, Any] = field(default_factory=dict)
+    # From version 3: the state in which the model's first fit began, and those resumed in since.
+    origins: list[Origin] = field(default_factory=list)
 
 
 def image_of(
@@ -79,7 +82,7 @@ def image_of(
     with h5py.File(image, "r+") as file:
         file[_ENTRY] = json.dumps(asdict(description))
         groups = {f"{_BEST_WEIGHTS}/{key}": arrays for key, arrays in best_weights.items()}
-        groups[_HIDDEN] = list(map(feeds.value_of, randomness.hidden_variables(model)))
+        groups[_HIDDEN] = list(map(feeds.value_of, model_tree.hidden_variables(model)))
         for group, arrays in groups.items():
             for n, array in enumerate(arrays):
                 is_foreign = array.dtype.kind == "V"  # such as bfloat16, which HDF5 lacks
@@ -110,6 +113,9 @@ def describe(path: str) -> Description:
         if fields["version"] > 1 and not is_sealed:
             raise ValueError("it is damaged: its end is missing")
         fields["fits"] = {n: Work(**each) for n, each in fields.get("fits", {}).items()}
+        for each in fields["fits"].values():
+            each.origin = each.origin and Origin(**each.origin)
+        fields["origins"] = [Origin(**each) for each in fields.get("origins", ())]
         return Description(**fields)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ResumeRefused(f"the snapshot {path} cannot be read: {error}.") from None
@@ -140,7 +146,7 @@ def load(flavour: Flavour, model: Any, path: str, saved: Description) -> None:
     import h5py
 
     optimizers.build(model, saved.optimizers)
-    hidden = randomness.hidden_variables(model)
+    hidden = model_tree.hidden_variables(model)
     variables = [x for x in (*model.weights, *optimizers.variables(model)) if hasattr(x, "assign")]
     before = [feeds.value_of(each).copy() for each in variables]
     try:

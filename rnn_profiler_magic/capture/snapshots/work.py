@@ -13,7 +13,8 @@ import numpy as np
 
 from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.feeds import Feed
-from rnn_profiler_magic.capture.snapshots import optimizers
+from rnn_profiler_magic.capture.snapshots import callers, optimizers, origin
+from rnn_profiler_magic.capture.snapshots.origin import Origin
 from rnn_profiler_magic.common import digests
 from rnn_profiler_magic.common.ownership import is_users_code
 
@@ -30,9 +31,17 @@ class Work:
     rate: float | None  # as the fit began
     epochs_before: int  # in the model's history, as the fit began
     generators: dict[str, Any] = field(default_factory=dict)  # as it ended, for when it is skipped
+    # Versions 1 and 2 have none of the rest.
+    origin: Origin | None = None
+    turn: str | None = None  # of the loops around the call
+    nth: int = 0  # among the fits in that turn
+    settings: str = ""  # a digest of those that a sweep may vary, and that a user may also change
 
     def differences(self, earlier: Work) -> Iterator[str]:
         """In words. The model is left to `signature_difference`."""
+        if earlier.turn is not None and self.turn != earlier.turn:
+            turns = f"it was {earlier.turn or 'none'}, and is {self.turn or 'none'}"
+            yield f"the turn of the loop around it ({turns})"
         if self.optimizer != earlier.optimizer:
             yield f"the optimizer (it was {earlier.optimizer}, and is {self.optimizer})"
         if self.loss != earlier.loss:
@@ -58,7 +67,24 @@ def of(model: Any, call: inspect.BoundArguments, feed: Feed | None) -> Work:
         epochs=[int(given.get("initial_epoch", 0)), int(given.get("epochs", 1))],
         rate=optimizers.rate(model),
         epochs_before=epochs_in_history(model),
+        origin=origin.now(_weights_digest(model), optimizers.steps_taken(model)),
+        turn=callers.turn(),
+        settings=_settings(model, given),
     )
+
+
+def _weights_digest(model: Any) -> str | None:
+    """The first and the last weight that are drawn at random stand for all."""
+    drawn = [x for x in model.weights if len(x.shape) > 1] if model.built else []
+    found = [digests.of_array(feeds.value_of(each)) for each in drawn[:1] + drawn[-1:]]
+    return digests.of_text(str(found)) if found else None
+
+
+def _settings(model: Any, given: dict[str, Any]) -> str:
+    holders = [layer for _, layer in model_tree.walk(model)] + [getattr(model, "optimizer", None)]
+    own = (getattr(each, "__dict__", {}) for each in holders)
+    numbers = [v for each in own for k, v in each.items() if type(v) is float and k[0] != "_"]
+    return digests.of_text(ascii((numbers, given.get("batch_size"))))
 
 
 def epochs_in_history(model: Any) -> int:

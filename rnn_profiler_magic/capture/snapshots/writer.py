@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.capture.snapshots.schedule import Schedule
-from rnn_profiler_magic.common import background, interrupts
+from rnn_profiler_magic.common import background, faults, interrupts
 from rnn_profiler_magic.record.events import SnapshotSaved
 
 _WRITING_SECONDS = 0.25  # on a slower drive, training goes on while the snapshot is written
@@ -25,7 +25,10 @@ class Writer:
         self._thread: threading.Thread | None = None
 
     def is_due(self, at_epoch_end: bool) -> bool:
-        return self.schedule.is_due(at_epoch_end) and not (self._thread and self._thread.is_alive())
+        return self.schedule.is_due(at_epoch_end) and self.is_idle()
+
+    def is_idle(self) -> bool:
+        return not (self._thread and self._thread.is_alive())
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:
@@ -36,7 +39,7 @@ class Writer:
         finally:
             self.schedule.done(time.monotonic() - began)
 
-    def write(self, to_drive: Callable[[], object], saved: SnapshotSaved) -> None:
+    def write(self, to_drive: Callable[[], object], saved: SnapshotSaved | None) -> None:
         self._thread = background.start(
             functools.partial(self._write, to_drive, saved, self._thread)
         )
@@ -47,15 +50,20 @@ class Writer:
             self._recorder.note("The cell ended before its last snapshot had reached the drive.")
 
     def _write(
-        self, to_drive: Callable[[], object], saved: SnapshotSaved, earlier: threading.Thread | None
+        self,
+        to_drive: Callable[[], object],
+        saved: SnapshotSaved | None,
+        earlier: threading.Thread | None,
     ) -> None:
         if earlier is not None:
             earlier.join()
         try:
             to_drive()
-        except OSError as error:
-            self._recorder.note(f"A snapshot could not be saved: {error}")
-        else:
+        except Exception as error:
+            cause = faults.handle(error, is_expected=isinstance(error, OSError))
+            self._recorder.note(f"A snapshot could not be saved: {cause}")
+            return
+        if saved is not None:
             self._recorder.emit(dataclasses.replace(saved, time_s=self._recorder.now()))
 
 

@@ -42,6 +42,7 @@ from rnn_profiler_magic.frontends.notebook.output import (
     NotebookFrontend,
     prepare_page,
     shell_config,
+    show_lost_kernel,
 )
 from rnn_profiler_magic.frontends.notebook.request import Request, notebook_path
 from rnn_profiler_magic.process import execution
@@ -95,6 +96,7 @@ class RnnProfileMagics(Magics):
         if self._is_running:
             raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
         shell: Any = self.shell
+        show_lost_kernel(shell)  # RNNPROFILE_HOME may have been set after %load_ext
         request = Request.of(shell, line, source)
         notebook = NotebookFrontend(shell, request, chosen)
         try:
@@ -280,6 +282,7 @@ def load(shell: Any) -> None:
     shell.events.register("post_run_cell", _warm_up)
     undo(shell.events.unregister, "post_run_cell", _warm_up)
     shell.register_magics(RnnProfileMagics)
+    show_lost_kernel(shell)
 
 
 def unload(shell: Any) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 
 from IPython.display import display
 
-from rnn_profiler_magic.api.run import Run
+from rnn_profiler_magic.api.run import Run, remember
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import CellCrashed, CellTimeout, MemoryLimitExceeded
 from rnn_profiler_magic.frontends.notebook import tracebacks
-from rnn_profiler_magic.frontends.notebook.request import Request, header_of
+from rnn_profiler_magic.frontends.notebook.request import Request, header_of, notebook_path
 from rnn_profiler_magic.process.messages import (
     CommSent,
     Outcome,
@@ -24,6 +24,7 @@ from rnn_profiler_magic.process.messages import (
     Shown,
     Written,
 )
+from rnn_profiler_magic.profiling import lost_kernels
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import outputs, postmortem, run_report, text
@@ -46,6 +47,15 @@ def prepare_page(shell: Any) -> None:
         widgets.plotly_for(request.page)
         if request.port:
             reloads.remember(request.page, request.port)
+
+
+def show_lost_kernel(shell: Any) -> None:
+    """The post-mortem of a cell that has ended this notebook's last kernel, once."""
+    with faults.contained():
+        if (record := lost_kernels.newest_untold(notebook_path(shell))) is not None:
+            remember(run := Run(record))
+            (shown, *_) = outputs.of_blocks(run_report.of_a_lost_kernel(run._summary))
+            display(shown.data, metadata=shown.metadata, raw=True)
 
 
 def shell_config(shell: Any) -> ShellConfig:

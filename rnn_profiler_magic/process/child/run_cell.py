@@ -59,8 +59,12 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[s
         recorder.begin_phase("running the cell")
         work = BackgroundWork()
         with interrupts.handled_by(link.interrupts.request):
-            with watching(recorder, link.send), work.noting_subprocesses():
-                outcome = execute(order.code, ipython.user_ns, display)
+            with (
+                watching(recorder, link.send, order.code.tree, ipython.user_ns) as watch,
+                work.noting_subprocesses(),
+            ):
+                outcome = execute(order.code.with_tree(watch.tree), ipython.user_ns, display)
+                watch.error = outcome.error
             if link.is_forked_copy:
                 return
             _wait_for(work, outcome, link)

@@ -35,8 +35,12 @@ def run(order: RunScript, link: Link, descriptors: Sequence[int]) -> int:
     for note in notes:
         recorder.note(note)
     recorder.begin_phase("running the cell")
-    with watching(recorder, link.send), interrupts.handled_by(link.interrupts.request):
-        outcome = execute(order.code, namespace, sys.displayhook)
+    with (
+        watching(recorder, link.send, order.code.tree, namespace) as watch,
+        interrupts.handled_by(link.interrupts.request),
+    ):
+        outcome = execute(order.code.with_tree(watch.tree), namespace, sys.displayhook)
+        watch.error = outcome.error
         on_interrupt = signal.getsignal(signal.SIGINT)
     link.send(reply := _ending(outcome))
     if not link.is_forked_copy:

@@ -66,7 +66,7 @@ class CellJob(Job):
     def _move_to_kernel(self, reason: str, plan: Plan, conditions: Conditions) -> None:
         self.where = "kernel"
         conditions.record.append(MovedToKernel(conditions.record.now(), reason))
-        if plan.snapshot_path is None:
+        if plan.run_folder is None:
             snapshots = ", and there are no snapshots"
         elif backends.loaded() == ["jax"]:
             snapshots = ", and only Keras and PyTorch get snapshots"

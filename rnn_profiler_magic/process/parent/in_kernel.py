@@ -18,7 +18,7 @@ from rnn_profiler_magic.capture.watching import watching
 from rnn_profiler_magic.common import interrupts
 from rnn_profiler_magic.process import execution
 from rnn_profiler_magic.process.messages import Code
-from rnn_profiler_magic.process.parent import launch
+from rnn_profiler_magic.process.parent import last_words, launch
 from rnn_profiler_magic.process.parent.guard import Conditions
 from rnn_profiler_magic.process.parent.job import Result, ended_by
 from rnn_profiler_magic.record.events import Status
@@ -41,7 +41,11 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
     recorder.begin_phase("running the cell")
     with contextlib.ExitStack() as stack:
         stack.callback(recorder.beacon.close)
-        stack.enter_context(watching(recorder, lambda fit: captured.append(_detached(fit))))
+        if plan.run_folder is not None:
+            stack.enter_context(last_words.kept_in(plan.run_folder))
+        watch = stack.enter_context(
+            watching(recorder, lambda fit: captured.append(_detached(fit)), code.tree, namespace)
+        )
         # The kernel's own handler cancels a cell that awaits. Ours would raise in its event loop.
         if not execution.awaits(code):
             stack.enter_context(interrupts.handled_by(requests.request))
@@ -49,7 +53,10 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
             timer = threading.Timer(timeout_s, time_out)
             timer.start()
             stack.callback(timer.cancel)
-        outcome = await execution.execute_awaiting(code, namespace, sys.displayhook)
+        outcome = await execution.execute_awaiting(
+            code.with_tree(watch.tree), namespace, sys.displayhook
+        )
+        watch.error = outcome.error
     stopped_for: Status | None = "timeout" if timed_out.is_set() else None
     ended = ended_by(outcome, stopped_for, record.now())
     if isinstance(outcome.error, asyncio.CancelledError) and stopped_for is None:

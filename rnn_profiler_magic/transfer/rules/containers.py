@@ -60,7 +60,7 @@ def _base_of(cls: type) -> Any:
 def _container(obj: Any) -> Recipe:
     cls = type(obj)
     base = _base_of(cls)
-    if cls is base and base is not collections.deque:
+    if cls is base and base not in (collections.deque, collections.OrderedDict):  # those hold more
         return Recipe(cls, (), _fill_contents, entries(obj))
     factory = obj.default_factory if issubclass(cls, collections.defaultdict) else None
     is_own_dict = getattr(obj, "__dict__", None) is obj

@@ -1,0 +1,1 @@
+"""Lightning's private API. `lightning.pytorch` and `pytorch_lightning` are alike."""
