@@ -15,6 +15,7 @@ import handover
 import overhead
 import psutil
 import ranks
+import snapshots
 import soak
 
 BENCHMARKS = {
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "later": fixed_costs.later_cells,
     "step": fixed_costs.step,
     "torch": overhead.torch_step,
+    "snapshots": snapshots.between_turns,
     "calls": overhead.calls,
     "kernel": overhead.kernels_cpu,
     "big": big_data.copies,

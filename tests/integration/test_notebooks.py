@@ -23,7 +23,13 @@ EXPECTED = {
         "The verdict is a prediction",
         "Not measured: cuDNN against generic (skipped: it needs a GPU",
     ],
-    "7-plain-pytorch": ["no cuDNN kernel", "Same predictions: True", "in eval mode"],
+    "7-plain-pytorch": [
+        "no cuDNN kernel",
+        "Same predictions: True",
+        "Resumed from a snapshot, at `epoch = 4`",
+        "6 losses, and 6 steps",
+        "in eval mode",
+    ],
 }
 
 

@@ -150,10 +150,17 @@ def test_a_script_resumes_only_from_a_snapshot_of_the_same_arguments(tmp_path, m
 
 @pytest.mark.skipif(IS_KERAS_2, reason="Keras 2 does not read Keras 3's weights")
 @pytest.mark.core
-@pytest.mark.parametrize("notebook", ["one.ipynb", None])
-def test_a_snapshot_of_the_first_release_resumes(snapshots, notebook):
-    kernel, stored = snapshots, DATA / "release-0.1.0"
-    build, train = (stored / "cells.txt").read_text().split("\n# %%\n")
+@pytest.mark.parametrize(
+    ("release", "notebook"),
+    [
+        ("release-0.1.0", "one.ipynb"),
+        ("release-0.1.0", None),
+        ("release-de1341c/keras", "one.ipynb"),
+    ],
+)
+def test_a_snapshot_of_an_earlier_release_resumes(snapshots, release, notebook):
+    kernel, stored = snapshots, DATA / release
+    build, train = (DATA / "release-0.1.0" / "cells.txt").read_text().split("\n# %%\n")
     kernel.run(f"__vsc_ipynb_file__ = {notebook!r}\n{build}\n{train}")
     unbroken, history = kernel.eval(f"{WEIGHTS}, history.history")
 

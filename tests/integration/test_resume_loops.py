@@ -7,11 +7,14 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from kernels import Kernel, in_flavour, require
 from parity import DESCRIPTION, differences
+from places import DATA
 from resumed_cells import CELLS, KERAS, LIGHTNING, TORCH
+
+from rnn_profiler_magic import load_run
 
 MAGIC = "%%rnnprofile --trace-steps 0"
 ERRORS = {
@@ -19,6 +22,7 @@ ERRORS = {
     "error": {"ZeroDivisionError"},
     "interrupt": {"KeyboardInterrupt", "SystemExit"},
 }
+UNSHRUNK = [Phase.explicit, Phase.generate]  # each example takes seconds
 LOOP = "losses = []\nfor epoch in range(5):\n    losses.append(train_epoch(epoch))"
 WEIGHTS = "model.head.weight.tolist(), adam.param_groups[0]['lr']"
 
@@ -128,7 +132,7 @@ def test_torch_cells_that_fail_anywhere(torch_notebook, name):
     require(name.partition(",")[0])
     unbroken = {}
 
-    @settings(max_examples=3)
+    @settings(max_examples=3, phases=UNSHRUNK)
     @example([("error", 1, 1, False), ("abort", 3, 2, True)])
     @given(FAILURES)
     def check(failures):
@@ -141,7 +145,10 @@ def test_torch_cells_that_fail_anywhere(torch_notebook, name):
 def test_keras_cells_that_fail_anywhere(keras_notebook, name):
     unbroken = {}
 
-    @settings(max_examples=2 if keras_notebook.flavour == "keras3-tensorflow" else 1)
+    @settings(
+        max_examples=2 if keras_notebook.flavour == "keras3-tensorflow" else 1, phases=UNSHRUNK
+    )
+    @example([("error", 1, 1, False), ("abort", 3, 2, True)])
     @given(FAILURES)
     def check(failures):
         if name == "keras, in one fit":  # where an error keeps the steps of the unfinished epoch
@@ -302,6 +309,17 @@ def test_a_cell_that_takes_its_kernel_along_is_explained_once_and_resumes(new_ke
     assert second.kernel.eval("len(losses)") == 5
 
 
+@pytest.mark.slow
+def test_the_line_that_an_earlier_release_offered_still_loads_its_torch_snapshot(notebook):
+    stored = DATA / "release-de1341c" / "torch"
+    line = html.unescape(
+        re.search(">(saved = .*?)</code>", load_run(stored / "record.jsonl")._repr_html_())[1]
+    )
+    line = re.sub("'/.*?'", repr(str(stored / "snapshot.pt")), line)
+    notebook.kernel.run(f"net = nn.GRU(1, 1); adam = torch.optim.Adam(net.parameters())\n{line}")
+    assert notebook.kernel.eval("int(adam.state[net.bias_hh_l0]['step'])") == 3
+
+
 GRID = """
 def train(rate):
     model = build(rate)
@@ -350,7 +368,7 @@ def train():
         assert (notebook.folder / "0.weights.h5").read_bytes() == saved
 
         notebook.restart(KERAS)
-        kernel.run(html.unescape(re.search("load it with <code>(.*?)</code>", crash.html)[1]))
+        kernel.run(html.unescape(re.search("load it with <code[^>]*>(.*?)</code>", crash.html)[1]))
         assert (
             "after 1 epoch of fit 2" in crash.report,
             kernel.eval("int(model.optimizer.iterations.numpy())"),

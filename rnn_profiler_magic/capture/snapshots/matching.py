@@ -74,7 +74,8 @@ class Matcher:
         earlier = self.saved.fits.get(str(self.saved.fit))
         if earlier is None or (earlier.model, earlier.nth) != (own.model, own.nth):
             return False
-        return not any(own.differences(earlier))
+        # Within its first epoch it would save no time, and running the turn again is exact.
+        return self.saved.epochs_done > own.epochs[0] and not any(own.differences(earlier))
 
     def _differences_from(self, own: Work, number: str) -> Iterator[str]:
         earlier = self.saved.fits[number]

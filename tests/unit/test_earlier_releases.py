@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored opens whole. integration/test_resume.py resumes its snapshot."""
+"""What earlier releases stored opens whole. The tests of --resume load their snapshots."""
 
 import json
 
@@ -8,6 +8,7 @@ from places import DATA
 from rnn_profiler_magic import load_run
 
 STORED = DATA / "release-0.1.0"
+LATER = [f"../release-de1341c/{name}/record.jsonl" for name in ("keras", "torch")]
 
 
 def events_in(path):
@@ -25,7 +26,7 @@ def holds(new, old):
     return new == old
 
 
-@pytest.mark.parametrize("name", ["compared.json", "crashed.json", "record.jsonl"])
+@pytest.mark.parametrize("name", ["compared.json", "crashed.json", "record.jsonl", *LATER])
 def test_every_fact_but_a_needless_log_survives_opening_and_saving(tmp_path, name):
     again = load_run(STORED / name).save(tmp_path / "again.json")
     old = [
