@@ -27,6 +27,7 @@ class Flavour:
     gauges: Callable[[Any], Gauges]  # of a model
     start_op_session: Callable[[Any, bool], OpSession]  # for a model, and whether to keep every op
     skips_quick_ops: bool = False  # unless it is asked for every op
+    draws_to_build: bool = False  # whether a first fit draws random numbers that later ones do not
     sync_weights: Callable[[Any], None] = lambda model: None  # where they live outside the model
 
     def versions(self) -> dict[str, str]:

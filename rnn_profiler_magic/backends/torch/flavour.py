@@ -48,6 +48,7 @@ class _OpSession(TorchOpSession):
 def assemble(keras: Any) -> Flavour:
     return Flavour(
         name="keras3-torch",
+        draws_to_build=True,
         keras=keras,
         dispatch=TorchDispatch(keras),
         calls=TorchCallSigns(keras.Optimizer),

@@ -62,6 +62,9 @@ class Nest:
         self._current_start = dict(now.table)
         variables = now.table[ROOT].parts_by_name() | first.start[ROOT].parts_by_name()
         # This run's snapshots are told apart from the first run's start, as theirs were.
+        now.forget_all_but(
+            objects.keys(), variables.keys() - first.start[ROOT].parts_by_name().keys()
+        )
         now.table |= first.start
         now.table[ROOT] = dataclasses.replace(
             now.table[ROOT], parts=[*map(list, variables.items())]

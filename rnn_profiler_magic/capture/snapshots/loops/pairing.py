@@ -60,5 +60,5 @@ def _fits(entry: Entry, obj: Any, kinds: dict[str, Kind], is_start: bool) -> boo
         return kinds["Items"].holds(obj) or kinds["Mapping"].holds(obj)
     if entry.kind != next((name for name, kind in kinds.items() if kind.holds(obj)), None):
         return False
-    is_same_class = entry.cls == values.name_of(type(obj))
+    is_same_class = entry.is_weight or entry.cls == values.name_of(type(obj))
     return is_start or (is_same_class and kinds[entry.kind].is_reused(obj))

@@ -30,6 +30,7 @@ class Restorer:
         self._found = {n: obj for n, obj in start.objects.items() if n in saved.start}
         self._loads: list[Write] = []
         self._waiting: list[int] = []
+        self._made_anew: set[int] = set()
 
     def plan(self) -> list[Write]:
         self._pair_up()
@@ -58,12 +59,15 @@ class Restorer:
             parts = entry.parts_by_name()
             kind.build(obj, entry.dump or Dump(), lambda name, own=parts: self._decoded(own[name]))
             self._pair_up()
-            wanted = [self._table[each["at"]].form for each in parts[VARIABLES]["items"]]
-            built = [str(tuple(each.shape)) for each in dict(kind.parts(obj))[VARIABLES]]
-            if len(built) < len(wanted) or any(
-                a and a != b for a, b in zip(wanted, built, strict=False)
-            ):
+            if not all(self._is_in_place(each["at"]) for each in parts[VARIABLES]["items"]):
                 raise Unsupported(f"`{entry.path}` has other weights, or has not been built")
+
+    def _is_in_place(self, number: int) -> bool:
+        entry = self._table[number]
+        return (
+            number in self._found
+            and self._kinds[entry.kind].form(self._found[number]) == entry.form
+        )
 
     def _decoded(self, saved: Any) -> Any:
         return values.decoded(saved, self._object)
@@ -75,6 +79,7 @@ class Restorer:
         if number not in self._found:
             self._found[number] = self._made(self._table[number])
             self._waiting.append(number)
+            self._made_anew.add(number)
         return self._found[number]
 
     def _made(self, entry: Entry) -> Any:
@@ -120,7 +125,7 @@ class Restorer:
     def _test_of_kept_parts(self, number: int) -> Callable[[str], bool]:
         """Whether a part is one that the loop had left alone."""
         began = self._saved.start.get(number)
-        if began is None or began.kind == BULK:
+        if began is None or began.kind == BULK or number in self._made_anew:
             return lambda slot: False
         before, after = slots(began), slots(self._table[number])
         touched = self._saved.touched.get(number, ())

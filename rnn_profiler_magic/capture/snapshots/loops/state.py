@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import collections
 import operator
+import re
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -110,6 +111,17 @@ class State:
                 members = self.members[number]
                 self.members[number] = [members[n] for n in np.argsort(left.dump.arrays[0])]
                 self.table[number].digest = start[number].digest
+
+    def forget_all_but(self, numbers: Collection[int], variables: Collection[str]) -> None:
+        """The others, such as what an interrupted run has made, then count as made by the loop."""
+        for number, entry in list(self.table.items()):
+            if (
+                number != ROOT
+                and number not in numbers
+                and re.split(r"\W", entry.path)[0] not in variables
+            ):
+                del self.table[number], self.numbers[id(self.objects.pop(number))]
+                self.members.pop(number, None)
 
     def steps(self) -> int:
         found = (self.kinds[x.kind].steps(self.objects[n]) for n, x in self._with_a_kind())
