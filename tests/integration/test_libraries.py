@@ -1,8 +1,11 @@
 """A cell ends as a plain one does, under the guard with a tested library, and else in the kernel."""
 
+import re
+
 import pytest
 from kernels import NO_TELEMETRY, Kernel, require
 from parity import LAST_RUN, assert_same
+from places import ROOT
 from quick_starts import QUICK_STARTS
 from tested_libraries import NOTEBOOKS, SETUP
 
@@ -30,8 +33,10 @@ def weight(library):
     ]
 
 
-def test_each_row_of_the_table_has_its_notebook():
-    assert NOTEBOOKS.keys() == TESTED.keys()
+def test_each_row_of_the_table_has_its_notebook_and_is_in_the_manual():
+    manual = (ROOT / "docs" / "crossing.md").read_text(encoding="utf-8")
+    listed = manual.partition("as they are imported")[2].partition("\n\n")[0]
+    assert NOTEBOOKS.keys() == TESTED.keys() == set(re.findall("`(.*?)`", listed))
 
 
 @pytest.mark.slow
