@@ -105,6 +105,7 @@ class Fit:
         loop, profiler = self._loop, self._op_profiler
         with loop.own_work("The fit could not be described"):
             steps = self._callbacks.params.get("steps")
+            self._state.note_params(self._callbacks.params)
             is_awaited = self._flavour.gauges(self._model).is_awaited_by(self._callbacks)
             loop.begins(fit_facts.completed(self._facts, steps, self._call), is_awaited)
         if earlier := self._earlier_profile:

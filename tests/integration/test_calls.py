@@ -68,7 +68,7 @@ def test_an_eager_loop_has_its_steps_and_losses(flavoured):
     assert kernel.eval(WAYS) == {"eager step": 10, "direct call": 1}
     assert kernel.eval("[s.loss for s in last_run().steps] == losses")
     assert kernel.eval(IDS) == ["eager"] * (not is_torch)
-    assert "gets no snapshots" in report
+    assert "gets no `--compare`" in report
 
 
 def test_a_compiled_step_is_judged_as_a_graph_and_its_retracing_is_named(flavoured):

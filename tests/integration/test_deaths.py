@@ -166,7 +166,7 @@ def test_fault_while_starting(trapped, fault):
     kernel = trapped
     before = kernel.eval(f"({STATE})")
     old = fork_servers(kernel)
-    options = "--timeout 0.5" if fault == "timeout" else "--guard"
+    options = "--guard" + " --timeout 0.5" * (fault == "timeout")
     kernel.start(
         f"os.environ['TF_ANYTHING'] = {fault!r}\nget_ipython().run_cell_magic('rnnprofile', "
         f"{options!r}, 'marker += 1; model')"

@@ -17,7 +17,7 @@ from rnn_profiler_magic.capture.snapshots.origin import Origin
 from rnn_profiler_magic.capture.snapshots.work import Work
 from rnn_profiler_magic.common import digests
 
-History = dict[str, Any]  # {"epoch": [...], "history": {metric: [...]}}
+History = dict[str, Any]  # {"epoch": [...], "history": {metric: [...]}, "params": {...}}
 _CALLBACK_STATE = ("best", "best_epoch", "wait", "cooldown_counter", "stopped_epoch")
 
 
@@ -35,7 +35,11 @@ class FitState:
     def continue_from(self, earlier: History) -> None:
         self._earlier = earlier
         self.history["epoch"] += earlier["epoch"]
+        self.history["params"] = earlier.get("params")
         self.history["history"] = {name: list(x) for name, x in earlier["history"].items()}
+
+    def note_params(self, params: dict[str, Any]) -> None:
+        self.history["params"] = {k: v if v is None or isinstance(v, str) else int(v) for k, v in params.items()}
 
     def add_epoch(self, epoch: int, metrics: dict[str, float]) -> None:
         self.history["epoch"].append(int(epoch) - 1)  # as Keras counts them
@@ -54,6 +58,7 @@ class FitState:
         if history is None:
             history = self.model.history = self.flavour.keras.callbacks.History()
             history.set_model(self.model)
+            history.set_params(self._earlier.get("params"))
         history.epoch = [*self._earlier["epoch"], *getattr(history, "epoch", [])]
         for name, values in self._earlier["history"].items():
             history.history[name] = [*values, *history.history.get(name, [])]
