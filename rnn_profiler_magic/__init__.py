@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rnn_profiler_magic.api.checking import assert_cudnn, check
+    from rnn_profiler_magic.api.comparing import compare
     from rnn_profiler_magic.api.fixing import Fix, fix, pad_right
     from rnn_profiler_magic.api.porting import portable
     from rnn_profiler_magic.api.run import Run, last_run, load_run
@@ -22,6 +23,7 @@ __all__ = [
     "Verdict",
     "assert_cudnn",
     "check",
+    "compare",
     "diagnose",
     "fix",
     "last_run",
@@ -33,6 +35,7 @@ __all__ = [
 # Imported on first use: each child process imports this package, and needs none of them.
 _HOMES = {
     "api.checking": ("assert_cudnn", "check"),
+    "api.comparing": ("compare",),
     "api.fixing": ("Fix", "fix", "pad_right"),
     "api.porting": ("portable",),
     "api.run": ("Run", "last_run", "load_run"),

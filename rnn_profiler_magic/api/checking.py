@@ -10,8 +10,8 @@ from rnn_profiler_magic import backends
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.feeds import Feed
-from rnn_profiler_magic.cudnn import verdicts
-from rnn_profiler_magic.cudnn.surveying import Data, look_at, names_of, survey
+from rnn_profiler_magic.cudnn import surveying, verdicts
+from rnn_profiler_magic.cudnn.surveying import Data, look_at, names_of
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.report import document, layer_tables
@@ -22,11 +22,13 @@ class Verdicts(Displayable, list[Verdict]):
 
     problem: str | None = None
     _survey: Survey | None = None
+    _is_built = False
 
     def _blocks(self) -> Sequence[document.Block]:
         if self.problem and not self:
             return [document.Paragraph(f"No recurrent layer was found, but {self.problem}.")]
-        return [*layer_tables.blocks(self), *layer_tables.hints(self, self._survey)]
+        offers = layer_tables.offers(self._survey) if self._survey and self._is_built else ()
+        return [*layer_tables.blocks(self), *offers, *layer_tables.hints(self, self._survey)]
 
 
 def check(model: Any, data: Any = None) -> Verdicts:
@@ -41,7 +43,13 @@ def check(model: Any, data: Any = None) -> Verdicts:
 
 def verdicts_for(model: Any, data: Any, bad_data: type[ValueError]) -> Verdicts:
     """Raises `bad_data` for data that it cannot use, so that it can be told from a fault."""
-    return _verdicts(surveyed(model, data, bad_data)[0])
+    found = _verdicts(surveyed(model, data, bad_data)[0])
+    found._is_built = is_built(model)
+    return found
+
+
+def is_built(model: Any) -> bool:
+    return bool(getattr(model, "built", False) and model.weights)
 
 
 def _verdicts(found: Survey) -> Verdicts:
@@ -51,7 +59,7 @@ def _verdicts(found: Survey) -> Verdicts:
 
 
 def surveyed(
-    model: Any, data: Any, bad_data: type[ValueError] = ValueError
+    model: Any, data: Any, bad_data: type[ValueError] = ValueError, measures_padding: bool = True
 ) -> tuple[Survey, list[tuple[Feed, Any]]]:
     """Also what the data looked like."""
     if backends.is_plain_torch(model):
@@ -59,8 +67,9 @@ def surveyed(
 
         return torch_survey.survey(model, data, bad_data), []
     flavour = backends.flavour_of(model, "a Keras model or a torch module")
+    survey = surveying.survey if measures_padding else surveying.probed
     if data is None:
-        return survey(flavour, model, []), []
+        return dataclasses.replace(survey(flavour, model, []), names=names_of(model)), []
     x = _inputs(model, data)
     has_targets = x is not data and len(data) > 1
     given = Data("data", x, data[1] if has_targets else None)
@@ -68,9 +77,9 @@ def surveyed(
     if feed.row_count == 0:
         raise bad_data("the data is empty")
     found = survey(flavour, model, [(feed, source)])
-    if found.problem and not found.is_ragged and not survey(flavour, model, []).problem:
+    if found.problem and not found.is_ragged and not surveying.probed(flavour, model, []).problem:
         raise bad_data(f"the data does not fit the model: {found.problem}")
-    return dataclasses.replace(found, names=names_of(model, given)), [(feed, source)]
+    return dataclasses.replace(found, names=names_of(model, x, given.y)), [(feed, source)]
 
 
 def _inputs(model: Any, data: Any) -> Any:

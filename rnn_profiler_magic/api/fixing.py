@@ -13,11 +13,14 @@ from rnn_profiler_magic import backends
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.cudnn import fixing, padding, reasons, source_lines, verdicts
+from rnn_profiler_magic.cudnn import fixing, padding, planning, reasons, source_lines, verdicts
 from rnn_profiler_magic.cudnn.edits import Edit
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import layer_tables
+from rnn_profiler_magic.verify.training import STEPS
+
+_PAD_AT_THE_SOURCE = 'pad_sequences(…, padding="post")'
 
 
 @dataclass(frozen=True)
@@ -37,21 +40,17 @@ class Skipped:
 class Fix(Displayable):
     """A new `model`, the edits `applied`, the layers `skipped`, and the `max_difference`."""
 
-    def __init__(self, fixed: fixing.Fixed, before: Survey, has_data: bool) -> None:
+    def __init__(self, fixed: fixing.Fixed, before: Survey) -> None:
         self.model = fixed.model
-        self.applied = [_applied(fixed.model, edit) for edit in fixed.edits]
+        self.applied = [_applied(fixed.model, edit, before) for edit in fixed.edits]
         if fixed.needs_right_padding and fixed.padding:
-            source = reasons.pad_right_source(before, before.names.x)
-            self.applied.append(
-                Applied("data", "pad on the right", source, not fixed.padding.is_rounding)
-            )
+            source = "; ".join(reasons.pad_right_lines(before) or [_PAD_AT_THE_SOURCE])
+            changes_maths = not fixed.padding.is_noise
+            self.applied.append(Applied("data", "pad on the right", source, changes_maths))
         self.skipped = [Skipped(path, reason) for path, reason in fixed.skipped.items()]
         self.max_difference = fixed.difference.largest if fixed.difference else None
-        self._verdicts, self._has_data = verdicts.of_survey(fixed.survey), has_data
-        self._paddings = any(layer.masked for layer in fixed.survey.layers)
-        self._in_own_code = [
-            x.layer for x in fixed.edits if source_lines.is_made_by_users_code(self.model, x.layer)
-        ]
+        self._moves_targets = before.has_targets_per_step
+        self._fixed, self._verdicts = fixed, verdicts.of_survey(fixed.survey)
 
     def _blocks(self) -> Sequence[d.Block]:
         blocks: list[d.Block] = [self._headline(), *map(d.Paragraph, self._remarks())]
@@ -75,57 +74,77 @@ class Fix(Displayable):
         return d.Headline(text, "warning" if self.skipped else "good")
 
     def _remarks(self) -> Iterator[str]:
-        on = "rows of your data" if self._has_data else "made-up inputs, since no data was given"
-        if self.max_difference is None:
-            yield "Predictions could not be compared. Pass the data that you train on."
-        else:
-            yield f"Predictions moved by at most {self.max_difference:.2g}, on {on}."
+        fixed = self._fixed
+        yield self._measurement()
         if any(each.changes_maths for each in self.applied):
             yield "The maths has changed, so train again. The old weights are only a start."
-        if self.applied and self.applied[-1].path == "data":
+        elif fixed.was_trained:
+            yield f"The gradients agree, and so do the weights after {STEPS} training steps."
+        elif any(edit.argument != "jit_compile" for edit in fixed.edits):
+            yield "Training was not compared."
+        if fixed.needs_right_padding:
             yield f"The new model needs its data padded on the right: `{self.applied[-1].source}`."
-        elif self._paddings and not self._has_data:
+            if fixed.survey.layers[-1].return_sequences and not self._moves_targets:
+                yield "Targets for each timestep must move with it. `pad_right` takes them too."
+        elif fixed.is_on_made_up_rows and any(layer.masked for layer in fixed.survey.layers):
             yield "Pass the data too: on a GPU, cuDNN fails on sequences padded on the left."
-        if self._in_own_code:
+        paths = (edit.layer for edit in fixed.edits)
+        if path := next(
+            (x for x in paths if source_lines.is_made_by_users_code(self.model, x)), ""
+        ):
             yield (
-                f"Your own class holds `{self._in_own_code[0]}`. If its code makes the layer, "
-                "write "
-                "the edit there too: loading a saved model runs that code again."
+                f"Your own class holds `{path}`. If its code makes the layer, write the edit there "
+                "too: loading a saved model runs that code again."
             )
+
+    def _measurement(self) -> str:
+        moved = self._fixed.difference
+        on = "made-up inputs" if self._fixed.is_on_made_up_rows else "rows of your data"
+        if moved is None:
+            return "Predictions could not be compared. Pass the data that you train on."
+        if not moved.largest:
+            return f"The predictions are unchanged, on {on}."
+        if moved.is_noise:
+            return f"The predictions differ only by rounding ({moved.largest:.2g}), on {on}."
+        return f"The predictions move by up to {moved.largest:.2g}, on {on}."
 
     def __repr__(self) -> str:
         return f"<Fix: {self._headline().text}>"
 
 
-def _applied(model: Any, edit: Edit) -> Applied:
+def _applied(model: Any, edit: Edit, before: Survey) -> Applied:
+    moving = [layer for layer in before.layers if layer.moves_on_cudnn is not None]
     if edit.argument == "jit_compile":
-        return Applied(edit.layer, "XLA off", "model.compile(…, jit_compile=False)", False)
+        is_moved = any(layer.path in planning.held_by_xla(before) for layer in moving)
+        return Applied(edit.layer, "XLA off", "compile(…, jit_compile=False)", is_moved)
     text = f"`{edit.argument}={edit.was}` to `{edit.source}`"
     if edit.argument == "class":
         text = f"`{edit.was}` to `{edit.value}`"
     elif edit.argument == "recurrent_dropout":
         text = f"`recurrent_dropout={edit.was}` to `dropout`"
-    return Applied(
-        edit.layer, text, source_lines.of_layer(model, edit.layer), not edit.keeps_predictions
-    )
+    elif edit.argument == "use_bias":
+        text = "`use_bias=False` to a bias that stays zero"
+    is_moved = any(layer.path == edit.layer for layer in moving)
+    source = source_lines.of_layer(model, edit.layer)
+    return Applied(edit.layer, text, source, edit.changes_maths or is_moved)
 
 
 def fix(model: Any, data: Any = None, *, change_maths: bool = False) -> Fix:
     """Make a new model that gets cuDNN, with the same weights and optimizer state.
 
-    By default only edits that keep the predictions are made, and that is measured on `data`, which
-    is what you would pass to fit. `change_maths=True` makes the rest too: then train again.
+    By default only edits that keep the maths are made. That is measured by predicting and training
+    on `data`, which is what you would pass to fit. `change_maths=True` makes the other edits too:
+    then train again.
     """
     flavour = backends.flavour_of(model)
-    if not isinstance(model, flavour.keras.Model):
-        raise TypeError(f"expected a Keras model, not a single layer ({type(model).__name__})")
-    if not (model.built and model.weights):
+    if not checking.is_built(model):
+        if not isinstance(model, flavour.keras.Model):
+            raise TypeError("expected a Keras model, not a single layer that has no weights yet")
         raise ValueError("the model is not built, so it has no weights to keep. Call it once first")
     survey, looked_at = checking.surveyed(model, data)
     if survey.failure:
         raise ValueError(f"the data does not fit the model: {survey.failure}")
-    fixed = fixing.Fixer(flavour, model, looked_at, survey).run(change_maths)
-    return Fix(fixed, survey, any(feed.arrays is not None or feed.batches for feed, _ in looked_at))
+    return Fix(fixing.Fixer(flavour, model, looked_at, survey).run(change_maths), survey)
 
 
 def pad_right(x: Any, value: Any = 0) -> Any:

@@ -1,23 +1,31 @@
-"""Changes a copy of a model in place, for fix(), portable() and --compare."""
+"""Changes a copy of a model in place, for fix(), portable() and --compare.
+
+A layer keeps its cell, and the cell keeps its weights. So all that hangs on those stays as it was:
+sharing, freezing, constraints, penalties, random seeds and the state of any optimizer.
+"""
 
 from __future__ import annotations
 
 import abc
 import contextlib
-import inspect
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rnn_profiler_magic.backends import feeds, model_tree, optimizer_state
+from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.optimizer_state import Move
 from rnn_profiler_magic.common.errors import Unsupported
 
-_OF_THE_LAYER = ("return_sequences", "return_state", "go_backwards", "stateful", "time_major")
 _WIRING = ("_inbound_nodes", "_outbound_nodes", "_inbound_nodes_value", "_outbound_nodes_value")
-_DECIDE_SHAPES = ("use_bias", "reset_after", "return_sequences", "name")
-_WEIGHTS = ("kernel", "recurrent_kernel", "bias")
+
+
+@dataclass
+class Replacements:
+    """What could not be changed in place. Whatever holds an old object must get the new one."""
+
+    objects: list[tuple[Any, Any]] = field(default_factory=list)  # as (old, new)
+    moves: list[Move] = field(default_factory=list)  # of weights that an optimizer may know
 
 
 class Editor(abc.ABC):
@@ -30,8 +38,31 @@ class Editor(abc.ABC):
         is_spread = strategy is not None and strategy.num_replicas_in_sync > 1
         return strategy.scope() if strategy and is_spread else contextlib.nullcontext()
 
+    def edit(
+        self, layer: Any, arguments: dict[str, Any], is_masked: bool, replaced: Replacements
+    ) -> None:
+        """Make a recurrent layer as if it had been given these arguments, or been this "class"."""
+        if "class" in arguments and model_tree.is_subclassed(layer):
+            raise Unsupported(f"{type(layer).__name__} is a subclass, which only you can rewrite")
+        new = layer
+        if model_tree.family(layer) == "legacy":
+            new = self._from_legacy(layer, replaced)
+        elif hasattr(layer.cell, "cells"):
+            new = self._from_stacked_cells(layer, is_masked)
+        if new is not layer:
+            for target, state in zip(*map(model_tree.states, (new, layer)), strict=True):
+                target.assign(feeds.value_of(state))
+            vars(new).update({name: vars(layer)[name] for name in _WIRING if name in vars(layer)})
+            replaced.objects.append((layer, new))
+        for _, each in model_tree.recurrent(new):
+            if "class" in arguments:
+                self._make_standard(each)
+            self.set_arguments(each, arguments)
+            if arguments.keys() & {"use_bias", "reset_after"}:
+                self._fit_bias(each.cell, replaced)
+
     def set_arguments(self, layer: Any, arguments: dict[str, Any]) -> None:
-        """Make a built LSTM or GRU as if it had been given those that leave its weights alone."""
+        """Set the arguments of an LSTM or GRU, and leave its weights alone."""
         cell = vars(layer.cell)
         if "recurrent_dropout" in arguments:  # the nearest thing that cuDNN allows
             cell["dropout"] = max(cell["dropout"], cell["recurrent_dropout"])
@@ -44,68 +75,98 @@ class Editor(abc.ABC):
             if name != "class":
                 (cell if name in cell else vars(layer))[name] = value
 
-    def standard_layer(self, old: Any, arguments: dict[str, Any]) -> tuple[Any, list[Move]]:
-        """Keras's own LSTM or GRU, or a stack of them, to stand in a layer's place."""
-        if model_tree.is_subclassed(old):
-            raise Unsupported(f"{type(old).__name__} is a subclass, which only you can rewrite")
-        holder = old if model_tree.family(old) == "legacy" else old.cell
-        cells = getattr(holder, "cells", [holder])
+    def settle(self, model: Any) -> None:  # noqa: B027
+        """Bring the model's own records up to date, after the edits to its layers."""
+
+    def _standard_class(self, cell: Any) -> Any:
+        return self.keras.layers.LSTM if "LSTM" in type(cell).__name__ else self.keras.layers.GRU
+
+    def _make_standard(self, layer: Any) -> None:
+        """Keras's LSTM is an RNN around an LSTMCell, with a few more attributes. So is its GRU."""
+        template = self._standard_class(layer.cell)(layer.cell.units)
+        layer.__class__ = type(template)
+        for name, value in vars(template).items():
+            if name == "_call_spec" or name not in vars(layer):
+                vars(layer)[name] = value
+
+    def _from_legacy(self, layer: Any, replaced: Replacements) -> Any:
+        raise Unsupported("only Keras 2 has the legacy CuDNN layers")
+
+    def _from_stacked_cells(self, old: Any, is_masked: bool) -> Any:
+        """One layer around each of the cells."""
+        cells = list(old.cell.cells)
         if len(cells) > 1 and (old.return_state or old.go_backwards):
             raise Unsupported("a stack of layers cannot return all of its states, or go backwards")
-        states = feeds.leaves(list(old.states)) if old.stateful and old.built else []
-        rows, layers, moves = states[0].shape[0] if states else None, [], []
-        for n, cell in enumerate(cells):
-            own = {"name": old.name} if len(cells) == 1 else {"name": f"{old.name}_{n + 1}"}
-            own |= {} if cell is cells[-1] else {"return_sequences": True}
-            layers.append(layer := self._like(old, cell, arguments | own))
-            if cell.built:
-                shape = (None, rows) if getattr(old, "time_major", False) else (rows, None)
-                self._build(layer, (*shape, cell.kernel.shape[0]))
-                moves += self._move_weights(cell, layer.cell)
-        new_states = feeds.leaves([list(x.states) for x in layers]) if states else []
-        for new_state, state in zip(new_states, states, strict=True):
-            new_state.assign(feeds.value_of(state))
-        new = layers[0]
-        if len(layers) > 1:
-            new = self.keras.Sequential(layers, name=old.name)
-            if old.built:
-                new.build((rows, None, cells[0].kernel.shape[0]))
-        vars(new).update({name: vars(old)[name] for name in _WIRING if name in vars(old)})
-        return new, moves
+        shared = self._options(old, "return_state", "go_backwards", "stateful", "time_major")
+        last = self._options(old, "return_sequences", "zero_output_for_mask")
+        last["activity_regularizer"] = old.activity_regularizer
+        layers = [
+            self.keras.layers.RNN(
+                cell,
+                name=old.name if len(cells) == 1 else f"{old.name}_{n}",
+                **shared | (last if n == len(cells) else {"return_sequences": True}),
+            )
+            for n, cell in enumerate(cells, 1)
+        ]
+        shape = self._input_shape(old, cells[0])
+        if len(layers) == 1:
+            self._build(layers[0], shape)
+            return layers[0]
+        stack = self._chain(layers, shape, old.name, is_masked)
+        vars(stack)["_dtype_policy"] = old.dtype_policy
+        return stack
 
-    def settle(self, model: Any, moves: Sequence[Move]) -> None:
-        """After the edits to its layers."""
-        if moves:
-            optimizer_state.renew(model, moves)
+    def _chain(self, layers: list[Any], shape: tuple[Any, ...], name: str, is_masked: bool) -> Any:
+        chain = self.keras.Sequential(layers, name=name)
+        chain.build(shape)
+        return chain
 
-    def _like(self, old: Any, cell: Any, arguments: dict[str, Any]) -> Any:
-        cls = self.keras.layers.LSTM if "LSTM" in type(cell).__name__ else self.keras.layers.GRU
-        known = inspect.signature(cls.__init__).parameters.keys() - {"self", "kwargs", "unroll"}
-        options = {name: getattr(cell, name) for name in known if hasattr(cell, name)}
-        options |= {name: getattr(old, name) for name in _OF_THE_LAYER if hasattr(old, name)}
-        options |= {name: arguments[name] for name in _DECIDE_SHAPES if name in arguments}
-        return cls(
-            **options | {"activity_regularizer": old.activity_regularizer},
-            zero_output_for_mask=getattr(old, "zero_output_for_mask", False),
-            dtype=cell.dtype_policy,
-            trainable=old.trainable and cell.trainable,
-        )
+    def _options(self, layer: Any, *names: str) -> dict[str, Any]:
+        own = {name: getattr(layer, name) for name in names if hasattr(layer, name)}
+        return own | {"dtype": layer.dtype_policy, "trainable": layer.trainable}
+
+    def _input_shape(self, layer: Any, cell: Any) -> tuple[int | None, ...]:
+        rows = next((state.shape[0] for state in model_tree.states(layer)), None)
+        sizes = (None, rows) if getattr(layer, "time_major", False) else (rows, None)
+        return (*sizes, cell.kernel.shape[0])
 
     def _build(self, layer: Any, shape: tuple[int | None, ...]) -> None:
         layer.build(shape)
 
-    def _move_weights(self, old: Any, new: Any) -> list[Move]:
-        moves = []
-        for name in _WEIGHTS:
-            source, target = getattr(old, name), getattr(new, name)
-            if target is not None:
-                value = np.zeros(target.shape, "float32")
-                if source is not None:  # a GRU that now resets after gets a second bias, of zeros
-                    value = np.zeros_like(feeds.value_of(source), shape=target.shape)
-                    value.reshape(-1)[: np.prod(source.shape)] = feeds.value_of(source).reshape(-1)
-                target.assign(value)
-                moves.append(Move(old.kernel if source is None else source, target))
-        return moves
+    def _fit_bias(self, cell: Any, replaced: Replacements) -> None:
+        """Give the cell a bias of the shape that its arguments now call for."""
+        if not cell.built:
+            return
+        width, old = cell.kernel.shape[1], cell.bias
+        shape = (2, width) if getattr(cell, "reset_after", False) else (width,)
+        if old is None:
+            # Frozen zeros change nothing. Keras does not save that a single weight is frozen, so
+            # a constraint keeps them zero in a model that is loaded or thawed.
+            vars(cell).update(
+                bias_initializer=self.keras.initializers.Zeros(),
+                bias_constraint=self.keras.constraints.MaxNorm(0),
+                bias_regularizer=None,
+                unit_forget_bias=False,
+            )
+            self._add_bias(cell, self._new_bias(cell, shape, is_trainable=False))
+        elif tuple(old.shape) != shape and not any(x.old is old for x in replaced.moves):
+            new = self._new_bias(cell, shape, old.trainable)
+            new.assign(np.stack([value := feeds.value_of(old), np.zeros_like(value)]))
+            replaced.objects.append((old, new))
+            replaced.moves.append(Move(old, new))
+
+    def _new_bias(self, cell: Any, shape: tuple[int, ...], is_trainable: bool) -> Any:
+        return self.keras.layers.Layer(dtype=cell.dtype_policy).add_weight(
+            name="bias",
+            shape=shape,
+            initializer="zeros",
+            regularizer=cell.bias_regularizer,
+            constraint=cell.bias_constraint,
+            trainable=is_trainable,
+        )
+
+    def _add_bias(self, cell: Any, bias: Any) -> None:
+        cell.bias = bias
 
     @abc.abstractmethod
     def turn_xla_off(self, model: Any) -> None: ...

@@ -174,6 +174,7 @@ class Feed:
     kind: str
     arrays: Any = None
     targets: Any = None
+    sample_weight: Any = None
     batches: tuple[Any, ...] = ()
     declared: Any = None  # a dataset's own specs
     batch_size: int | None = None

@@ -13,6 +13,7 @@ from rnn_profiler_magic.backends.dispatch import Dispatch
 from rnn_profiler_magic.backends.editor import Editor
 from rnn_profiler_magic.backends.gauges import Gauges
 from rnn_profiler_magic.backends.op_session import OpSession
+from rnn_profiler_magic.backends.passes import Passes
 from rnn_profiler_magic.record.layers import FlavourName
 
 
@@ -24,6 +25,7 @@ class Flavour:
     calls: CallSigns
     devices: Devices
     editor: Editor
+    passes: Passes
     gauges: Callable[[Any], Gauges]  # of a model
     start_op_session: Callable[[Any, bool], OpSession]  # for a model, and whether to keep every op
     skips_quick_ops: bool = False  # unless it is asked for every op

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.record.layers import Family
 
 _FAMILIES: dict[str, Family] = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "simple"}
@@ -38,6 +39,11 @@ def directions(layer: Any) -> list[Any]:
 
 def recurrent(model: Any) -> list[tuple[str, Any]]:
     return [pair for pair in walk(model) if is_a(pair[1], "RNN")]
+
+
+def states(model: Any) -> list[Any]:
+    """The variables that its stateful layers carry from one call to the next."""
+    return feeds.leaves([list(x.states) for _, x in recurrent(model) if x.stateful and x.built])
 
 
 def weight_shapes(layer: Any) -> list[tuple[int, ...]]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rnn_profiler_magic.backends import feeds
+from rnn_profiler_magic.backends import feeds, model_tree
 
 
 class Move(NamedTuple):
-    """A new weight, and the old one that it comes from, or else one of the same layer."""
+    """A new weight, and the old one that it comes from."""
 
     old: Any
     new: Any
@@ -29,10 +29,27 @@ def is_built(optimizer: Any) -> bool:
     return bool(getattr(optimizer, "built", getattr(optimizer, "_built", False)))
 
 
-def renew(model: Any, moves: Sequence[Move]) -> None:
-    origins = {id(move.new): move for move in moves}
-    weights = [origins.get(id(each), Move(each, each)) for each in model.trainable_variables]
-    for attribute, outer in all_of(model).items():
+def held_by(model: Any) -> list[Any]:
+    """Every optimizer of the model and its layers, also those that are kept in lists or dicts."""
+    attributes = (list(vars(layer).values()) for _, layer in model_tree.walk(model))
+    return list({id(each): each for own in attributes for each in _optimizers_in(own)}.values())
+
+
+def _optimizers_in(value: Any, depth: int = 4) -> Iterator[Any]:
+    if hasattr(type(value), "apply_gradients"):
+        yield value
+    elif depth and isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _optimizers_in(each, depth - 1)
+
+
+def renewed(model: Any, moves: Sequence[Move]) -> Iterator[tuple[Any, Any]]:
+    """Each optimizer with one to replace it, for a model whose weights are about to be moved."""
+    by_old = {id(move.old): move for move in moves}
+    weights = [by_old.get(id(each), Move(each, each)) for each in model.trainable_variables]
+    optimizers = held_by(model)
+    wrapped = {id(getattr(each, "inner_optimizer", None)) for each in optimizers}
+    for outer in (each for each in optimizers if id(each) not in wrapped):
         old = getattr(outer, "inner_optimizer", outer)  # of a LossScaleOptimizer
         inner = _like(old)
         scaling = {x: getattr(outer, x, None) for x in ("initial_scale", "dynamic_growth_steps")}
@@ -45,14 +62,26 @@ def renew(model: Any, moves: Sequence[Move]) -> None:
             _copy_legacy_slots(old, inner, weights)
         elif is_built(old):
             known = [move for move in weights if _position(old, move.old) is not None]
+            known.sort(key=lambda move: _position(old, move.old))
             (new if hasattr(type(new), "_backend_apply_gradients") else inner).build(
                 [x.new for x in known]
             )
             _copy_slots(old, inner, known)
-        vars(model)[attribute] = new
-        config = getattr(getattr(model, "_compile_config", None), "config", {})
-        if config.get("optimizer") in (outer, old):
-            config["optimizer"] = new
+        _copy_counters(old, inner)
+        yield old, inner
+        if outer is not old:
+            _copy_counters(outer, new)
+            yield outer, new
+
+
+def _copy_counters(old: Any, new: Any) -> None:
+    """Variables that belong to no single weight, such as the step count and the loss scale."""
+    for name, target in list(vars(new).items()):
+        source = vars(old).get(name)
+        if name == "_loss_scale":  # Keras 2 keeps that in an object of its own
+            _copy_counters(source, target)
+        elif hasattr(target, "assign") and hasattr(source, "assign"):
+            target.assign(feeds.value_of(source))
 
 
 def _like(old: Any) -> Any:
@@ -71,7 +100,6 @@ def _position(optimizer: Any, weight: Any) -> Any:
 
 def _copy_slots(old: Any, new: Any, moves: Sequence[Move]) -> None:
     """Every optimizer keeps each kind of slot in a list, by the position of its weight."""
-    new._iterations.assign(feeds.value_of(old._iterations))
     for name, slots in vars(new).items():
         if (
             isinstance(slots, list)

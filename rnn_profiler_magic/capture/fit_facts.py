@@ -28,11 +28,13 @@ def data_of(given: dict[str, Any]) -> list[Data]:
     peeked: list[Any] = []
     if inspect.isgenerator(given.get("x")):
         given["x"], peeked = feeds.peek(given["x"])
-    size = given.get("batch_size")
-    data = [Data("training data", given.get("x"), given.get("y"), size, peeked)]
+    size, weights = given.get("batch_size"), given.get("sample_weight")
+    data = [Data("training data", given.get("x"), given.get("y"), size, peeked, weights)]
     if (validation := given.get("validation_data")) is not None:
-        x = validation[0] if isinstance(validation, tuple | list) and validation else validation
-        data.append(Data("validation data", x, None, given.get("validation_batch_size") or size))
+        parts = validation if isinstance(validation, tuple | list) and validation else [validation]
+        x, y, weights = (*parts, None, None)[:3]
+        size = given.get("validation_batch_size") or size
+        data.append(Data("validation data", x, y, size, sample_weight=weights))
     return data
 
 

@@ -63,6 +63,7 @@ class KerasHooks:
         _active = None
         with faults.contained("Some calls were not recorded", self._recorder.note):
             self.calls.close()
+            self.fits.surveys.rename_models()
         self._hooks.close()
         self.fits.close()
 

@@ -11,15 +11,17 @@ from typing import Any
 from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
+from rnn_profiler_magic.capture import fit_facts
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.cudnn import model_digest, surveying
 from rnn_profiler_magic.cudnn.surveying import Data
-from rnn_profiler_magic.record.events import FitStarted, Surveyed
+from rnn_profiler_magic.record.events import FitStarted, ModelNamed, Surveyed
 from rnn_profiler_magic.record.layers import Survey
 
 _FREE_REPEATS = 3
+_MOST_RENAMED = 200  # of a search that fits thousands of models
 _REPEAT_SHARE = 0.05  # of the cell's time, for repeats after those
 
 
@@ -57,26 +59,23 @@ class SurveyCache:
             self._announced[facts.model_number] = survey
             self._emit(Surveyed(self._now(), fit, facts.model, survey, facts.model_number))
 
+    def rename_models(self) -> None:
+        """At the end of the cell, a function may have returned its model, or a loop moved on."""
+        alive = {fit_facts.number_of(model): model for model in list(self._earlier)}
+        for number, survey in list(self._announced.items())[-_MOST_RENAMED:]:
+            expression = surveying.names_of(alive.get(number)).model
+            if expression != survey.names.model:
+                self._emit(ModelNamed(self._now(), number, expression))
+
     def find(
         self,
         flavour: Flavour,
         model: Any,
         data: Sequence[Data],
-        looked_at: tuple[Feed, Any],
+        training: tuple[Feed, Any],
         is_training: bool = True,
     ) -> Survey:
-        """`looked_at` is what `look_at` made of the first of `data`."""
-        found = self._find(flavour, model, data, looked_at, is_training)
-        return dataclasses.replace(found, names=surveying.names_of(model, data[0]))
-
-    def _find(
-        self,
-        flavour: Flavour,
-        model: Any,
-        data: Sequence[Data],
-        training: tuple[Feed, Any],
-        is_training: bool,
-    ) -> Survey:
+        """`training` is what `look_at` made of the first of `data`."""
         dispatch = flavour.dispatch
         compiled_with = (
             *(getattr(model, name, None) for name in ("jit_compile", "run_eagerly")),
@@ -107,6 +106,7 @@ class SurveyCache:
             others = [surveying.look_at(flavour, each) for each in data[1:]]
             found = surveying.survey(flavour, model, [training, *others], is_training)
             found = dataclasses.replace(found, digest=digest)
+        found = dataclasses.replace(found, names=surveying.names_of(model, data[0].x, data[0].y))
         if earlier:
             self._repeats_s.append(self._now() - began)
         self._earlier[model] = _Earlier(found, compiled_with, specs, list(map(_weak, inputs)))

@@ -20,6 +20,7 @@ from rnn_profiler_magic.capture.layer_costs import Owners
 from rnn_profiler_magic.capture.op_profiler import OpProfiler, Target
 from rnn_profiler_magic.capture.recorder import Listener, Loop, Recorder
 from rnn_profiler_magic.capture.series import Series
+from rnn_profiler_magic.common import expressions
 from rnn_profiler_magic.record.events import FitStarted, Surveyed, Way
 from rnn_profiler_magic.record.layers import Names, Survey
 
@@ -41,6 +42,7 @@ class TorchModel:
         self.module: Callable[[], Any] = weakref.ref(model)
         self._setting = setting
         self.variable = modules.name_of(model)
+        self.names = Names(self.variable or expressions.leading_to(model) or Names().model)
         self.name = self.variable or type(model).__name__
         self.number = fit_facts.new_number()
         self.paths = {id(x): path for path, x in modules.walk(model, self.name)}
@@ -106,7 +108,7 @@ class Group(Listener):
         self._announce()
 
     def _survey(self) -> Survey:
-        return sightings.survey(self._seen, names=Names(self.models[0].variable or "model"))
+        return sightings.survey(self._seen, names=self.models[0].names)
 
     def _announce(self) -> None:
         facts, survey = self._facts, self._survey()

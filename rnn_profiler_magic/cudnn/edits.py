@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from rnn_profiler_magic.backends import model_tree
+from rnn_profiler_magic.backends import model_tree, optimizer_state
+from rnn_profiler_magic.backends.editor import Replacements
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.record.layers import LayerFacts, Survey
@@ -19,13 +20,14 @@ class Edit:
     layer: str  # its path
     argument: str  # or "class"; the model's own edit is to "jit_compile"
     value: Any
-    changes_maths: bool = False
+    changes_maths: bool = False  # as `fix` makes it
     was: str = ""  # the old value, in words
+    is_masked: bool = False  # whether its layer gets a mask
 
     @property
-    def keeps_predictions(self) -> bool:
-        """A new bias changes what training does, but it starts at zero."""
-        return not self.changes_maths or self.argument == "use_bias"
+    def converts_legacy_layer(self) -> bool:
+        """The new layer predicts the same, but it has other weights, and so it trains otherwise."""
+        return self.argument == "class" and self.was.startswith("CuDNN")
 
     @property
     def source(self) -> str:
@@ -39,7 +41,7 @@ class Requirement(NamedTuple):
     """What cuDNN needs of one argument."""
 
     value: Any
-    changes_maths: bool
+    changes_maths: bool  # if the user writes the value
     why: str
     remark: str = ""  # follows the edit in the advice
 
@@ -68,20 +70,21 @@ def meeting(layer: LayerFacts, argument: str) -> Edit:
     )
 
 
-def for_cudnn(survey: Survey, layer: LayerFacts) -> list[Edit]:
-    """Those to the layer itself that it needs, if any can give it cuDNN."""
-    cells = (layer.cell_name or "").split(", ")
+def for_cudnn(layer: LayerFacts) -> list[Edit]:
+    """The edits that `fix` makes to the layer itself, if any can give it cuDNN."""
+    if layer.family == "cell" and not layer.has_standard_cells:
+        return []
     unusual = dict(layer.unusual)
     found = [meeting(layer, name) for name in unusual if name in REQUIREMENTS]
-    if layer.family == "cell" and (
-        set(cells) - {"LSTMCell", "GRUCell"} or layer.class_name != "RNN"
-    ):
-        return []
+    # The editor's new bias is frozen at zero.
+    found = [replace(x, changes_maths=False) if x.argument == "use_bias" else x for x in found]
     if layer.family in ("cell", "legacy") or "class" in unusual:
-        new = ", ".join(name.removeprefix("CuDNN").removesuffix("Cell") for name in cells)
-        was = f"RNN({layer.cell_name})" if layer.family == "cell" else layer.cell_name
+        new = ", ".join(x.removeprefix("CuDNN").removesuffix("Cell") for x in layer.cell_names)
+        was = f"RNN({layer.cell_name})" if layer.family == "cell" else layer.cell_name or ""
         was = f"compat.v1 {was}" if "class" in unusual else was
-        found.insert(0, Edit(layer=layer.path, argument="class", value=new, was=was or ""))
+        is_masked = bool(layer.masked)
+        edit = Edit(layer=layer.path, argument="class", value=new, was=was, is_masked=is_masked)
+        found.insert(0, edit)
     return found
 
 
@@ -95,7 +98,8 @@ def without_xla(layer: LayerFacts) -> Edit:
     return Edit(layer=layer.path.partition("/")[0], argument="jit_compile", value=False, was="True")
 
 
-def off_cudnn(model: Any) -> Iterator[Edit]:
+def off_cudnn(model: Any, writing_zeros: Collection[str]) -> Iterator[Edit]:
+    """The layers at the paths in `writing_zeros` go on treating padded timesteps as cuDNN does."""
     for path, layer in model_tree.recurrent(model):
         if (family := model_tree.family(layer)) == "legacy":
             yield Edit(
@@ -103,30 +107,32 @@ def off_cudnn(model: Any) -> Iterator[Edit]:
             )
         if family in ("lstm", "gru", "legacy"):
             yield Edit(layer=path, argument="use_cudnn", value=False)
+        if path in writing_zeros:
+            yield Edit(layer=path, argument="zero_output_for_mask", value=layer.return_sequences)
 
 
 def applied(flavour: Flavour, model: Any, edits: Iterable[Edit]) -> Any:
     """A copy of the model with the edits. They reach a layer wherever it is held."""
-    editor, by_path = flavour.editor, defaultdict[str, dict[str, Any]](dict)
+    editor, by_path = flavour.editor, defaultdict[str, list[Edit]](list)
+    is_without_xla = False
     for edit in edits:
-        by_path[edit.layer][edit.argument] = edit.value
-    layers = dict(model_tree.walk(model))
-    if absent := by_path.keys() - layers.keys():
-        raise Unsupported(f"the model has no layer {min(absent)}")
-    is_without_xla = by_path.get(model.name, {}).pop("jit_compile", None) is False
+        if edit.argument == "jit_compile":
+            is_without_xla = True
+        else:
+            by_path[edit.layer].append(edit)
     with sandbox.leaving_no_trace(), editor.scope_of(model):
-        rebuilt = {
-            path: editor.standard_layer(layers[path], arguments)
-            for path, arguments in by_path.items()
-            if arguments.keys() & {"class", "use_bias", "reset_after"}
-        }
-        moves = tuple(move for _, own in rebuilt.values() for move in own)
-        replacements = [(layers[path], layer) for path, (layer, _) in rebuilt.items()]
-        copy, moves = sandbox.copy((model, moves), replacements)
-        for path, layer in model_tree.recurrent(copy):
-            if arguments := by_path.get(path) or by_path.get(path.rpartition("/")[0]):
-                editor.set_arguments(layer, arguments)
-        editor.settle(copy, moves)
+        copy, replaced = sandbox.copy(model), Replacements()
+        layers = dict(model_tree.walk(copy))
+        if absent := by_path.keys() - layers.keys():
+            raise Unsupported(f"the model has no layer {min(absent)}")
+        for path, own in by_path.items():
+            arguments = {edit.argument: edit.value for edit in own}
+            editor.edit(layers[path], arguments, any(x.is_masked for x in own), replaced)
+        if replaced.moves:
+            replaced.objects += optimizer_state.renewed(copy, replaced.moves)
+        if replaced.objects:
+            copy = sandbox.copy(copy, replaced.objects)
+        editor.settle(copy)
         if is_without_xla:
             editor.turn_xla_off(copy)
     return copy

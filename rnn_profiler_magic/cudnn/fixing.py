@@ -1,23 +1,35 @@
 """Makes the edits that get a model cuDNN, and keeps only those that are seen to work.
 
-An edit stays if the new verdict is `cudnn` and, where it should keep the predictions, it has.
+An edit stays if the new verdict is `cudnn`, and if it keeps the maths where it should.
 """
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from rnn_profiler_magic.backends import model_tree
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.cudnn import edits, predictions, probe, surveying, verdicts
+from rnn_profiler_magic.cudnn import (
+    edits,
+    planning,
+    predictions,
+    probe,
+    reasons,
+    source_lines,
+    surveying,
+    verdicts,
+)
 from rnn_profiler_magic.cudnn.edits import Edit
-from rnn_profiler_magic.cudnn.predictions import Difference
-from rnn_profiler_magic.cudnn.reasons import refuses_any_mask
+from rnn_profiler_magic.cudnn.planning import Plan
+from rnn_profiler_magic.cudnn.predictions import Predictions
 from rnn_profiler_magic.cudnn.verdicts import Verdict
-from rnn_profiler_magic.record.layers import LayerFacts, Survey
+from rnn_profiler_magic.record.layers import Survey
+from rnn_profiler_magic.verify.differences import Difference
+from rnn_profiler_magic.verify.trial import Trial
 
 
 @dataclass
@@ -25,155 +37,151 @@ class Fixed:
     model: Any
     survey: Survey  # of the new model, on data that is padded as it needs
     edits: list[Edit]
-    needs_right_padding: bool
-    padding: Difference | None
-    difference: Difference | None  # None if nothing could be predicted
+    needs_right_padding: bool = False
+    padding: Difference | None = None  # what moving the padding does to the new model
+    difference: Difference | None = None  # None if nothing could be predicted
+    is_on_made_up_rows: bool = True
+    was_trained: bool = False  # whether the edits that keep the maths were tried in training
     skipped: dict[str, str] = field(default_factory=dict)  # why, by the layer's path
-
-
-def planned(survey: Survey, change_maths: bool) -> tuple[dict[str, list[Edit]], dict[str, str]]:
-    """By path: each layer's edits, and why a layer gets none. Part of them would gain nothing."""
-    plan, skipped = {}, {}
-    for layer in survey.layers:
-        own = edits.for_cudnn(survey, layer)
-        if own and _reverses_time(survey, layer):
-            skipped[layer.path] = "JAX's cuDNN path seems to reverse the output of such a layer."
-        elif (changing := [x for x in own if not x.keeps_predictions]) and not change_maths:
-            listed = " and ".join(f"`{each.source}`" for each in changing)
-            skipped[layer.path] = (
-                f"It needs {listed}, which changes the maths: pass `change_maths=True`."
-            )
-        elif own:
-            plan[layer.path] = own
-    return plan, skipped
-
-
-def fixable(survey: Survey) -> set[str]:
-    """The paths of the layers for which `fix` has an edit to try."""
-    if survey.failure or survey.flavour == "torch":
-        return set()
-    is_compiled = edits.needs_xla_off(survey) and not survey.in_own_function
-    paths = {*planned(survey, change_maths=True)[0], *(_held_by_xla(survey) if is_compiled else ())}
-    return paths - {x.path for x in survey.layers if x.masked and refuses_any_mask(survey)}
-
-
-def must_change_maths(survey: Survey) -> bool:
-    plan, _ = planned(survey, change_maths=True)
-    is_kept = all(edit.keeps_predictions for own in plan.values() for edit in own)
-    return not is_kept or bool(survey.padding_matters)
-
-
-def _held_by_xla(survey: Survey) -> list[str]:
-    ids = {x.path: {reason.id for reason in x.reasons} for x in verdicts.of_survey(survey)}
-    return [path for path, own in ids.items() if own - {"mask-rejected"} == {"jit_compile"}]
-
-
-def _reverses_time(survey: Survey, layer: LayerFacts) -> bool:
-    is_fused = layer.path.rpartition("/")[2].startswith("backward_")
-    is_backwards = layer.go_backwards and layer.return_sequences and not is_fused
-    return survey.flavour == "keras3-jax" and is_backwards
 
 
 class Fixer:
     def __init__(
         self, flavour: Flavour, model: Any, looked_at: list[tuple[Feed, Any]], survey: Survey
     ) -> None:
-        self._flavour, self._model, self._looked_at, self._survey = (
-            flavour,
-            model,
-            looked_at,
-            survey,
-        )
-        feed = looked_at[0][0] if looked_at else None
-        self._sample = predictions.sample_of(flavour, model, feed, survey)
-        self._reference: list[Any] | None = None
-        with faults.expected():  # such as a model that needs more than its inputs
-            if self._sample is not None:
-                (self._reference,) = predictions.of(flavour, model, self._sample)
+        self._flavour, self._model, self._survey = flavour, model, survey
+        self._looked_at = looked_at
+        self._sample = sample = predictions.sample_of(flavour, model, looked_at, survey)
+        self._trial = sample and Trial(flavour, model, sample.inputs, sample.targets)
 
     def run(self, change_maths: bool) -> Fixed:
-        plan, skipped = planned(self._survey, change_maths)
-        if self._objection(plan):
-            skipped |= {path: why for path in plan if (why := self._objection({path: plan[path]}))}
+        plan, skipped = planning.planned(self._survey, change_maths)
+        skipped |= {path: why for path in plan if (why := _untying(self._model, path))}
         while True:
             plan = {path: own for path, own in plan.items() if path not in skipped}
+            if failed := _culprits(plan, self._failure):
+                skipped |= failed
+                continue
             fixed = self._attempt(plan, change_maths)
-            left = {
-                x.path: _why(x, fixed)
-                for x in verdicts.of_survey(fixed.survey)
-                if x.kernel != "cudnn"
-            }
+            found = verdicts.of_survey(fixed.survey)
+            left = {x.path: _why(x, fixed, self._survey) for x in found if x.kernel != "cudnn"}
             in_vain = {
                 path: why
                 for path in plan
                 for inner, why in left.items()
                 if f"{inner}/".startswith(f"{path}/")
             }
-            if not in_vain:
+            if not (refused := in_vain or _culprits(plan, self._objection)):
                 break
-            skipped |= in_vain
-        if self._reference is not None and self._sample is not None:
-            sample = self._sample
-            if fixed.needs_right_padding:
-                sample = predictions.right_padded(sample, fixed.survey)
-            (outputs,) = predictions.of(self._flavour, fixed.model, sample)
-            fixed.difference = predictions.difference(
-                self._reference, outputs, sample, self._survey
-            )
+            skipped |= refused
         fixed.skipped = left | skipped
+        self._measure(fixed)
         return fixed
 
-    def _objection(self, plan: dict[str, list[Edit]]) -> str | None:
-        """To those of the edits that should keep the predictions."""
-        keeping = [edit for own in plan.values() for edit in own if edit.keeps_predictions]
-        every = [edit for own in plan.values() for edit in own]
-        try:
-            new = edits.applied(self._flavour, self._model, every)
-            if not keeping or self._reference is None or self._sample is None:
-                return None
-            if keeping != every:
-                new = edits.applied(self._flavour, self._model, keeping)
-            (outputs,) = predictions.of(self._flavour, new, self._sample)
-        except Exception as error:  # the model's own code may rely on the layer as it was
-            return f"The edit failed: {probe.telling_line(error).rstrip('.')}."
-        moved = predictions.difference(self._reference, outputs, self._sample, self._survey)
-        if moved.is_rounding:
-            return None
-        return f"The edit should have kept the predictions, but moved them by {moved.largest:.2g}."
+    def _failure(self, made: list[Edit]) -> str | None:
+        edits.applied(self._flavour, self._model, made)
+        return None
 
-    def _attempt(self, plan: dict[str, list[Edit]], change_maths: bool) -> Fixed:
+    def _objection(self, made: list[Edit]) -> str | None:
+        """Try those of the edits that should keep the maths. Return why they do not, or None."""
+        keeping = [edit for edit in made if not edit.changes_maths]
+        exact = _exact(made)
+        trials = [(exact, False)] if exact == keeping else [(exact, False), (keeping, True)]
+        for own, only_predictions in trials:
+            if own and self._trial:
+                edited = edits.applied(self._flavour, self._model, own)
+                if found := self._trial.objection(edited, only_predictions):
+                    return f"The edit should have kept the maths, but it {found}."
+        return None
+
+    def _attempt(self, plan: Plan, change_maths: bool) -> Fixed:
         flavour, before = self._flavour, self._survey
         made = [edit for own in plan.values() for edit in own]
-        if (made or _held_by_xla(before)) and edits.needs_xla_off(before):
+        held = [x for x in before.layers if x.path in planning.held_by_xla(before)]
+        may_leave_xla = change_maths or all(x.moves_on_cudnn is None for x in held)
+        if (made or held) and may_leave_xla and edits.needs_xla_off(before):
             made.append(edits.without_xla(before.layers[0]))
         new = edits.applied(flavour, self._model, made)
-        survey = surveying.survey(flavour, new, self._looked_at) if made else before
-        fixed = Fixed(new, survey, made, False, None, None)
-        scans = [x for layer in survey.layers if layer.reaches_cudnn for x in layer.mask_scans]
+        fixed = Fixed(
+            new, surveying.probed(flavour, new, self._looked_at) if made else before, made
+        )
+        scans = [
+            x for layer in fixed.survey.layers if layer.reaches_cudnn for x in layer.mask_scans
+        ]
         if any(scan.bad_rows for scan in scans) and not any(scan.empty for scan in scans):
-            feed = self._looked_at[0][0]
-            self._consider_padding(
-                fixed, predictions.sample_of(flavour, new, feed, survey), change_maths
-            )
+            with faults.expected():  # then the layers are skipped for their masks
+                self._consider_padding(fixed, change_maths)
         return fixed
 
-    def _consider_padding(self, fixed: Fixed, sample: Any, change_maths: bool) -> None:
-        flavour = self._flavour
-        fixed.padding = predictions.of_padding(flavour, fixed.model, sample, fixed.survey)
-        if fixed.padding and (fixed.padding.is_rounding or change_maths):
-            padded = Feed.of("data", predictions.right_padded(sample, fixed.survey).inputs)
-            survey = surveying.survey(flavour, fixed.model, [(padded, None)])
-            fixed.survey = dataclasses.replace(
-                survey, has_targets_per_step=fixed.survey.has_targets_per_step
-            )
-            fixed.needs_right_padding = True
+    def _consider_padding(self, fixed: Fixed, change_maths: bool) -> None:
+        assert self._sample is not None
+        padded = predictions.right_padded(self._sample, self._survey)
+        if not padded.moved_inputs:
+            return
+        looked_at = [(Feed.of("data", padded.inputs), None)]
+        survey = surveying.probed(self._flavour, fixed.model, looked_at)
+        unmoved = Predictions(self._flavour, fixed.model, self._sample, fixed.survey)
+        fixed.padding = unmoved.moved_by(
+            fixed.model, padded, predictions.differing_on_cudnn(survey)
+        )
+        if fixed.padding.is_noise or change_maths:
+            fixed.survey, fixed.needs_right_padding = survey, True
+
+    def _measure(self, fixed: Fixed) -> None:
+        if (sample := self._sample) is None or self._trial is None:
+            return
+        fixed.is_on_made_up_rows = sample.is_made_up
+        fixed.was_trained = bool(_exact(fixed.edits)) and self._trial.can_train
+        before = Predictions(self._flavour, self._model, sample, self._survey)
+        if fixed.needs_right_padding:
+            sample = predictions.right_padded(sample, self._survey)
+        with faults.expected():  # such as a model that needs more than its inputs
+            on_cudnn = predictions.differing_on_cudnn(fixed.survey)
+            fixed.difference = before.moved_by(fixed.model, sample, on_cudnn)
 
 
-def _why(verdict: Verdict, fixed: Fixed) -> str:
+def _exact(made: list[Edit]) -> list[Edit]:
+    """The edits to layers after which a model must train just as before."""
+    keeping = (edit for edit in made if not (edit.changes_maths or edit.converts_legacy_layer))
+    return [edit for edit in keeping if edit.argument != "jit_compile"]
+
+
+def _culprits(plan: Plan, check: Callable[[list[Edit]], str | None]) -> dict[str, str]:
+    """Why each layer's edits fail the check. Layers are tried alone only if together they fail."""
+
+    def complaint(*paths: str) -> str | None:
+        try:
+            return check([edit for path in paths for edit in plan[path]])
+        except Exception as error:  # the model's own code may rely on the layer as it was
+            return f"The edit failed: {probe.telling_line(error).rstrip('.')}."
+
+    if not plan or (together := complaint(*plan)) is None:
+        return {}
+    alone = {path: why for path in plan if len(plan) > 1 and (why := complaint(path))}
+    return alone or dict.fromkeys(plan, together)
+
+
+def _untying(model: Any, path: str) -> str | None:
+    """An LSTM makes a cell of its own when it is loaded. A user's class makes its ties again."""
+    layers = dict(model_tree.recurrent(model))
+    layer = layers.pop(path)
+    if model_tree.family(layer) != "cell" or source_lines.is_made_by_users_code(model, path):
+        return None
+    own = {id(part) for _, part in model_tree.walk(layer)}
+    for other, each in layers.items():
+        if any(id(part) in own for _, part in model_tree.walk(each)):
+            return f"It shares its cell with `{other}`, and a saved LSTM or GRU cannot do that."
+    return None
+
+
+def _why(verdict: Verdict, fixed: Fixed, before: Survey) -> str:
     ids = {reason.id for reason in verdict.reasons}
     if "mask-rejected" in ids and fixed.padding and not fixed.needs_right_padding:
         return (
             "cuDNN needs the padding on the right, and that moves this model's predictions by "
             f"{fixed.padding.largest:.2g}. To do it all the same, pass `change_maths=True`."
         )
+    moving = [x for x in before.layers if x.moves_on_cudnn is not None and x.reaches_cudnn]
+    if "jit_compile" in ids and moving:
+        return f"{reasons.zeros_text(moving[0])} To turn XLA off, pass `change_maths=True`."
     return " ".join([*map(str, verdict.reasons), *verdict.notes]) or "Its kernel is not known."

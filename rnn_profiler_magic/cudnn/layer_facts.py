@@ -13,7 +13,7 @@ from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.backends.model_tree import family, keras_class, recurrent, walk
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.ownership import is_users
-from rnn_profiler_magic.record.layers import LayerFacts
+from rnn_profiler_magic.record.layers import ON_TENSORFLOW, LayerFacts
 
 
 def loose_cells(model: Any) -> list[LayerFacts]:
@@ -53,6 +53,7 @@ def describe(flavour: Flavour, path: str, layer: Any) -> LayerFacts:
         weights_device=flavour.dispatch.weights_device(layer),
         stateful=bool(layer.stateful),
         return_sequences=bool(layer.return_sequences),
+        return_state=bool(layer.return_state),
         go_backwards=bool(layer.go_backwards),
         overrides=tuple(
             name
@@ -64,6 +65,9 @@ def describe(flavour: Flavour, path: str, layer: Any) -> LayerFacts:
         lookalikes=tuple(
             x for x, _ in unusual if all(_looks_alike(flavour, each, x) for each in cells)
         ),
+        differs_on_cudnn=has_kernel
+        and flavour.name in ON_TENSORFLOW  # elsewhere a mask keeps a layer off cuDNN
+        and bool(layer.zero_output_for_mask) != bool(layer.return_sequences),
         demands_cudnn=getattr(layer, "use_cudnn", None) is True,
     )
 

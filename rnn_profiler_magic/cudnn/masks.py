@@ -10,7 +10,6 @@ import numpy as np
 
 from rnn_profiler_magic.backends.dispatch import MaskReader
 from rnn_profiler_magic.backends.feeds import Feed, leaves, sequences_in
-from rnn_profiler_magic.common.users_code import variables_holding
 from rnn_profiler_magic.cudnn.padding import real_timesteps
 from rnn_profiler_magic.record.layers import MaskScan, Padding
 
@@ -107,7 +106,4 @@ def _summary(kinds: Any, masks: list[Any], feed: Feed, is_sample: bool) -> MaskS
         first_bad_rows=tuple(int(row) for row in bad[:_FIRST_ROWS]),
         in_every_batch=len(np.unique(bad // batch_size)) == -(-len(kinds) // batch_size),
         padding=padding_of(masks) if masks else None,
-        variable=next(iter(variables_holding(feed.arrays)), "x")
-        if feed.arrays is not None
-        else None,
     )

@@ -18,6 +18,8 @@ class Moved(NamedTuple):
 
 def real_timesteps(array: Any, value: Any) -> Any:
     """As Keras's Masking has it: a timestep is padding if all of its features are."""
+    if array.dtype.kind == "f":  # 0.1 in float64 is another number than 0.1 in float32
+        value = array.dtype.type(value)
     is_real = array == array if value != value else array != value
     return is_real.any(axis=tuple(range(2, array.ndim))) if array.ndim > 2 else is_real
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
+import numbers
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -150,7 +151,7 @@ def survey(
 def _mask_value(model: Any) -> float:
     values = (x.mask_value for _, x in model_tree.walk(model) if model_tree.is_a(x, "Masking"))
     value = next(values, 0)
-    return float(value) if isinstance(value, int | float) and abs(value) < 2**62 else 0.0
+    return float(value) if isinstance(value, numbers.Real) and abs(float(value)) < 2**62 else 0.0
 
 
 def _has_targets_per_step(feed: Feed, layers: list[LayerFacts]) -> bool:
@@ -249,6 +250,10 @@ def _with_calls(
     )
 
 
+def _may_get_cudnn(facts: LayerFacts) -> bool:
+    return facts.family in ("lstm", "gru") or facts.has_standard_cells
+
+
 def _with_mask_scans(
     found: list[LayerFacts],
     positions: list[list[int | None]],
@@ -256,9 +261,7 @@ def _with_mask_scans(
     data: Sequence[tuple[Feed, Any]],
     fixed_rows: int | None,
 ) -> list[LayerFacts]:
-    wanted = [
-        n for n, facts in enumerate(found) if facts.masked and facts.family in ("lstm", "gru")
-    ]
+    wanted = [n for n, facts in enumerate(found) if facts.masked and _may_get_cudnn(facts)]
     groups = [[position for position in positions[n] if position is not None] for n in wanted]
     found = list(found)
     for feed, source in data if wanted else ():

@@ -6,10 +6,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common import expressions, words
 from rnn_profiler_magic.cudnn import edits
 from rnn_profiler_magic.cudnn.edits import Edit
-from rnn_profiler_magic.record.layers import Family, FlavourName, LayerFacts, MaskScan, Survey
+from rnn_profiler_magic.record.layers import (
+    Family,
+    FlavourName,
+    LayerFacts,
+    MaskScan,
+    Names,
+    Survey,
+)
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,15 @@ def has_no_kernel(survey: Survey, layer: LayerFacts) -> Reason | None:
         text = f"Your own loop calls this {layer.cell_name} step by step, which cuDNN cannot do."
         return _no_kernel(text, "LSTM" if layer.cell_name == "LSTMCell" else "GRU", True)
     if layer.family == "cell":
-        cells = set((layer.cell_name or "").split(", "))
+        cells = set(layer.cell_names)
         text = f"`RNN({layer.cell_name})` runs its cell step by step, which cuDNN cannot do."
         if cells <= {"LSTMCell", "GRUCell"}:
             nearest = "` or `".join(sorted(cell.removesuffix("Cell") for cell in cells))
-            return _no_kernel(text, nearest, False)
+            reason = _no_kernel(text, nearest, False)
+            if len(layer.cell_names) > 1:
+                each = ", one for each cell" + (", each given the `mask`" if layer.masked else "")
+                reason = replace(reason, edit=reason.edit + each)
+            return reason
         return _no_kernel(text, "GRU` or `LSTM", True)
     since = _SINCE.get((survey.flavour, layer.family), (0, 0))
     if not layer.reaches_cudnn and (since is None or _version(survey) < since):
@@ -66,6 +77,18 @@ def has_no_kernel(survey: Survey, layer: LayerFacts) -> Reason | None:
             return _no_kernel(text, "LSTM", True)
         return Reason("no-kernel", text, f"upgrade to Keras {since[0]}.{since[1]}", False)
     return None
+
+
+def stays_generic(survey: Survey, layer: LayerFacts) -> bool:
+    """Whether something that is no argument of the layer would keep it off cuDNN after any edit."""
+    kinds: list[Family] = ["lstm" if "LSTM" in name else "gru" for name in layer.cell_names]
+    firsts = (_SINCE.get((survey.flavour, kind), (0, 0)) for kind in kinds)
+    return (
+        any(since is None or _version(survey) < since for since in firsts)
+        or (bool(layer.masked) and refuses_any_mask(survey))
+        or (survey.flavour == "keras3-jax" and layer.dtype != "float32")
+        or is_on_cpu(layer)
+    )
 
 
 def _no_kernel(text: str, nearest: str, changes_maths: bool) -> Reason:
@@ -146,7 +169,7 @@ def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
     for scan in layer.mask_scans:
         if scan.bad_rows:
             fixes = [
-                *([_right_padding(survey, scan)] * bool(scan.left_padded)),
+                *([_right_padding(survey)] * bool(scan.left_padded)),
                 *(["keep the mask value out of real timesteps"] * bool(scan.holed)),
                 *(["drop the empty sequences"] * bool(scan.empty)),
             ]
@@ -157,27 +180,56 @@ def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
             yield Reason("mask-rejected", text, "; ".join(fixes), changes_maths)
 
 
-def pad_right_source(survey: Survey, x: str) -> str:
-    moving = f"{x}, {survey.names.y}" if survey.has_targets_per_step and x == survey.names.x else x
-    value = f", {survey.mask_value:g}" if survey.mask_value else ""
-    if survey.has_several_inputs:  # each has padding of its own
-        return f"{x}[n] = pad_right({x}[n]{value})  # for each padded input n"
-    return f"{moving} = pad_right({moving if moving == x else f'({moving})'}{value})"
+def pad_right_lines(survey: Survey) -> list[str] | None:
+    """Statements that mend all of the survey's masks. None if `pad_right` cannot do that."""
+    scans = [scan for layer in survey.layers for scan in layer.mask_scans if scan.bad_rows]
+    if any(scan.variable is None or scan.empty for scan in scans):
+        return None
+    return _padding_statements(survey, scans)
 
 
-def _right_padding(survey: Survey, scan: MaskScan) -> str:
+def _padding_statements(survey: Survey, scans: list[MaskScan]) -> list[str]:
+    value = f", {survey.mask_value!r}".removesuffix(".0") if survey.mask_value else ""
+    groups: list[tuple[str, ...]] = []
+    for scan in scans:
+        if scan.variable is not None:
+            groups.append(expressions.whole(scan.variable, *scan.per_step_variables))
+            groups += map(expressions.whole, scan.other_variables)
+    moved = {", ".join(group): len(group) > 1 for group in groups}
+    return [
+        f"{names} = pad_right({f'({names})' if are_several else names}{value})"
+        for names, are_several in moved.items()
+    ]
+
+
+def _right_padding(survey: Survey) -> str:
     at_source = '`pad_sequences(…, padding="post")`'
-    if scan.variable is None:
+    scans = [scan for layer in survey.layers for scan in layer.mask_scans if scan.left_padded]
+    if any(scan.variable is None for scan in scans):
         return f"pad on the right, as {at_source} does"
-    source = f"from rnn_profiler_magic import pad_right; {pad_right_source(survey, scan.variable)}"
-    return f"pad on the right: `{source}`, or make the array with {at_source}"
+    lines = ["from rnn_profiler_magic import pad_right", *_padding_statements(survey, scans)]
+    return f"pad on the right: `{'; '.join(lines)}`, or make the array with {at_source}"
+
+
+def of_zeros(layer: LayerFacts) -> Reason:
+    return Reason("padded-steps", zeros_text(layer), "train it again afterwards", True)
+
+
+def zeros_text(layer: LayerFacts) -> str:
+    writes, instead = "writes zeros", "repeats the last output"
+    if not layer.return_sequences:  # with `zero_output_for_mask=True`
+        writes, instead = instead, writes
+    return (
+        f"At padded timesteps cuDNN {writes}, where the generic kernel {instead}. On a GPU that "
+        f"would move this model's predictions by {layer.moves_on_cudnn:.2g}."
+    )
 
 
 def of_failure(survey: Survey) -> Reason:
     text = f"The model cannot run on this data, on any device: {survey.failure}"
     if not survey.is_ragged:
         return Reason("cannot-run", text, "fix that error first", False)
-    x = survey.names.x
+    x = Names().x if survey.has_several_inputs else survey.names.x
     edit = (
         f"pad the ragged rows, as `{x} = {x}.to_tensor()` does, and give the Embedding "
         "`mask_zero=True`"
@@ -187,6 +239,8 @@ def of_failure(survey: Survey) -> Reason:
 
 def after_the_edits(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
     """What the generic kernel puts up with, and cuDNN would raise an error for."""
+    if layer.moves_on_cudnn is not None:
+        yield of_zeros(layer)
     if survey.flavour == "keras3-jax" and layer.dtype != "float32" and not layer.masked:
         text = f"Make both edits: JAX's cuDNN LSTM raises an error for {layer.dtype}."
         yield Reason("dtype", text, 'give this layer `dtype="float32"`', True)

@@ -1,4 +1,4 @@
-"""An edited layer as the line of source that would make it."""
+"""Lines of source that make an edited layer or model."""
 
 from __future__ import annotations
 
@@ -11,10 +11,15 @@ from rnn_profiler_magic.common.ownership import is_users
 
 def of_layer(model: Any, path: str) -> str:
     layers = dict(model_tree.walk(model))
-    both = model_tree.directions(layers[path.rpartition("/")[0]])
+    holder = layers.get(path.rpartition("/")[0])
+    both = [] if holder is None else model_tree.directions(holder)
     if both and type(both[0]) is type(both[1]) and both[0].units == both[1].units:
         return f"keras.layers.Bidirectional({_call(both[0])})"
     return ", ".join(_call(layer) for _, layer in model_tree.recurrent(layers[path]))
+
+
+def of_portable(model: str, target: str = "without_cudnn") -> str:
+    return f"from rnn_profiler_magic import portable; {target} = portable({model})"
 
 
 def is_made_by_users_code(model: Any, path: str) -> bool:

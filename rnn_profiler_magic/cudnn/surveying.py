@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
-from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.users_code import variables_holding
-from rnn_profiler_magic.cudnn import predictions, probe
+from rnn_profiler_magic.common import expressions, faults
+from rnn_profiler_magic.cudnn import padding_effects, probe
 from rnn_profiler_magic.record.layers import Names, Survey
 from rnn_profiler_magic.transfer import sandbox
+from rnn_profiler_magic.verify import keras_subject
 
 
 class Data(NamedTuple):
@@ -23,12 +23,22 @@ class Data(NamedTuple):
     y: Any = None
     batch_size: int | None = None
     peeked: Sequence[Any] = ()  # batches that were taken from a generator and put back
+    sample_weight: Any = None
     is_one_batch: bool = False
 
 
 def survey(
     flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], is_training: bool = True
 ) -> Survey:
+    """The layers' kernels, and what a move to cuDNN would do to the predictions of masked ones."""
+    found = probed(flavour, model, looked_at, is_training)
+    return padding_effects.added_to(found, flavour, model, looked_at)
+
+
+def probed(
+    flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], is_training: bool = True
+) -> Survey:
+    """Only the layers' kernels."""
     with sandbox.leaving_no_trace():
         copy = sandbox.sealed_copy(model, flavour.dispatch.is_shared_by_copies)
         found = probe.survey(flavour, copy, looked_at, is_training)
@@ -39,13 +49,6 @@ def survey(
         found = replace(
             found, failure=_failure(flavour, model, feed, source), is_ragged=feeds.is_ragged(source)
         )
-    scans = (scan for layer in found.layers for scan in layer.mask_scans if scan.left_padded)
-    if scan := next(scans, None):
-        feed = next(each for each, _ in looked_at if each.name == scan.data)
-        with faults.expected():  # then it stays unmeasured
-            sample = predictions.sample_of(flavour, model, feed, found)
-            moved = sample and predictions.of_padding(flavour, model, sample, found)
-            found = replace(found, padding_matters=not moved.is_rounding if moved else None)
     return found
 
 
@@ -60,8 +63,8 @@ def _failure(flavour: Flavour, model: Any, feed: Feed, source: Any) -> str | Non
     if inputs is None:
         return None
     try:
-        with predictions.runnable_copy(flavour, model) as copy:
-            copy(inputs)
+        with keras_subject.without_a_trace(flavour):
+            keras_subject.copy_of(flavour, model)(inputs)
     except Exception as error:
         # A model with a train_step of its own needs no `call`, and a copy may lack something.
         is_telling = not isinstance(error, NotImplementedError) and "could not cross" not in str(
@@ -71,11 +74,10 @@ def _failure(flavour: Flavour, model: Any, feed: Feed, source: Any) -> str | Non
     return None
 
 
-def names_of(model: Any, data: Data) -> Names:
-    usual = Names()
-    held = zip((model, data.x, data.y), (usual.model, usual.x, usual.y), strict=True)
-    names = [next(iter(variables_holding(obj)), name) for obj, name in held]
-    return Names(names[0], names[1], names[2], has_x=bool(variables_holding(data.x)))
+def names_of(model: Any, x: Any = None, y: Any = None) -> Names:
+    found = {"model": model, "x": x, "y": y}
+    known = {part: name for part, obj in found.items() if (name := expressions.leading_to(obj))}
+    return Names(**known, has_x="x" in known)
 
 
 def look_at(flavour: Flavour, data: Data) -> tuple[Feed, Any]:
@@ -98,6 +100,7 @@ def look_at(flavour: Flavour, data: Data) -> tuple[Feed, Any]:
         )
         if data.peeked:
             candidate.set_batches(data.peeked)
+        candidate.sample_weight = data.sample_weight
         candidate.specs(), candidate.target_specs()
         feed = candidate
         return feed, x

@@ -85,12 +85,20 @@ def _among(known: dict[str, Reason], layer: LayerFacts) -> list[Reason]:
 
 
 def of_cell(layer: LayerFacts) -> Reason:
-    whole = f"nn.{(layer.cell_name or '').removesuffix('Cell')}({layer.input_size}, {layer.units})"
+    noted = dict(layer.unusual)
+    arguments = [str(layer.input_size), str(layer.units)]
+    arguments += [f"{name}={noted[name]}" for name in ("nonlinearity", "bias") if name in noted]
+    axes = "timesteps, batch"
+    if "time-major" not in noted:
+        arguments.append("batch_first=True")
+        axes = "batch, timesteps"
+    whole = f"nn.{(layer.cell_name or '').removesuffix('Cell')}({', '.join(arguments)})"
     return Reason(
         "no-kernel",
         f"Your own loop calls this {layer.cell_name} step by step, which cuDNN cannot do.",
-        f"call `{whole}` once on the whole sequence, unless each input depends on the last output. "
-        "Its weights have the cell's names, ending in `_l0`",
+        f"call `{whole}` once on the whole sequence, shaped ({axes}, features), unless each input "
+        "depends on the last output, or the loop changes the state. Its weights have the cell's "
+        "names, ending in `_l0`. Check the rewrite with this package's `compare`",
         False,
     )
 

@@ -70,7 +70,8 @@ def _predicted(survey: Survey, layer: LayerFacts) -> Verdict:
         kernel, reasons = "error", [why.of_failure(survey)]
     elif no_kernel:
         own = why.of_arguments(survey, layer) if layer.family == "cell" else ()
-        kernel, reasons = "generic", [no_kernel, *own]
+        later = why.after_the_edits(survey, layer) if layer.has_standard_cells else ()
+        kernel, reasons = "generic", [no_kernel, *own, *later]
     else:
         kernel, reasons = _kernel(survey, layer)
     return Verdict(
@@ -130,6 +131,8 @@ def _kernel(survey: Survey, layer: LayerFacts) -> tuple[Kernel, list[Reason]]:
     is_keras3_graph = why.rejects_masks_loudly(survey)
     if context and survey.flavour == "keras3-jax" and not survey.run_eagerly:
         return "error", context  # Keras sees the GPU, and the CPU has no code for cuDNN's op
+    if context and layer.moves_on_cudnn is not None:
+        context.append(why.of_zeros(layer))
     if context:
         return ("unknown" if is_keras3_graph else "generic"), context + masks
     if not masks:

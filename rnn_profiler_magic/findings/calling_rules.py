@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record.layers import ON_TENSORFLOW
 from rnn_profiler_magic.record.summary import Summary
@@ -29,7 +30,7 @@ def eager(summary: Summary, training: Training) -> Finding | None:
             f"put the step, with its tape and its update, in a function under `@{compiler}`"
         ),
         "direct call": f"call `{names.model}.predict_on_batch(…)`, which is compiled"
-        + f", or `call = tf.function({names.model})`" * (survey.flavour in ON_TENSORFLOW),
+        + (f", or {_compiled(training)}" if survey.flavour in ON_TENSORFLOW else ""),
     }
     usual = (
         "remove `run_eagerly=True` from `compile`, and any `tf.config.run_functions_eagerly(True)`"
@@ -45,6 +46,10 @@ def eager(summary: Summary, training: Training) -> Finding | None:
         changes_maths=False,
         rank=8,
     )
+
+
+def _compiled(training: Training) -> str:
+    return f"`{pasting.IMPORT_TENSORFLOW}; compiled = tf.function({training.names.model})`"
 
 
 def predict_loop(summary: Summary, training: Training) -> Finding | None:
@@ -66,7 +71,7 @@ def predict_loop(summary: Summary, training: Training) -> Finding | None:
         f"`{model}.{quick}_on_batch`"
     )
     if way == "predict" and training.survey and training.survey.flavour in ON_TENSORFLOW:
-        edit += f", or `call = tf.function({model})`"
+        edit += f", or {_compiled(training)}"
     return Finding(
         "predict-loop",
         f"`{way}` is called in a loop",
@@ -97,9 +102,9 @@ def fit_per_sample(summary: Summary, training: Training) -> Finding | None:
     if not tiny:
         return None
     edit = (
-        "pad and mask the sequences, and call fit once: `padded = "
-        "keras.utils.pad_sequences(sequences, "
-        f'dtype="float32", padding="post"); {names.model}.fit(padded, {names.y})`, with '
+        f"pad and mask the sequences, and call fit once: `{pasting.from_keras(training, 'utils')}; "
+        'padded = utils.pad_sequences(YOUR_SEQUENCES, dtype="float32", padding="post"); '
+        f"{names.model}.fit(padded, YOUR_TARGETS)`, with "
         "`keras.layers.Masking()` as the first layer (for tokens, `Embedding(…, mask_zero=True)`)"
     )
     if training.is_stateful:

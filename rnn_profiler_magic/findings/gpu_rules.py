@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.findings.time_rules import WAITING_SHARE
 from rnn_profiler_magic.record.summary import NVML_WINDOW_SECONDS, GpuUse, Summary, peak_of
@@ -161,8 +162,7 @@ def mixed_precision(summary: Summary, training: Training) -> Finding | None:
                 "Mixed precision may be faster",
                 f"GPU {use.gpu.index} was busy {use.busy_percent:.0f}% of the time, and "
                 f"`{wide[0].path}` has {wide[0].units} units in float32.",
-                'call `keras.mixed_precision.set_global_policy("mixed_float16")` before building '
-                "the model",
+                f"run `{pasting.mixed_precision(training)}` before building the model",
                 changes_maths=True,
                 severity="hint",
                 variant="mixed_float16",

@@ -7,6 +7,7 @@ import statistics
 from itertools import pairwise
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record.summary import Summary, Trend
 from rnn_profiler_magic.record.training import Training
@@ -39,11 +40,10 @@ def nan_loss(summary: Summary, training: Training) -> Finding | None:
     if training.not_finite:
         bad = [getattr(names, part) for part in training.not_finite if part in ("x", "y")]
         evidence += f" There is NaN or infinity in `{'` and `'.join(bad)}`."
-        edit = (
-            "drop or fill those values, as "
-            + " and ".join(f"`{x} = np.nan_to_num({x}, posinf=0, neginf=0)`" for x in bad)
-            + " would"
-        )
+        places = dict(zip("xy", pasting.arrays(training), strict=True))
+        filled = (places[part] for part in training.not_finite if part in places)
+        lines = "; ".join(f"{x} = np.nan_to_num({x}, posinf=0, neginf=0)" for x in filled)
+        edit = f"drop or fill those values, as `import numpy as np; {lines}` would"
     elif unbounded:
         path, activation = unbounded[0]
         evidence += (

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.cudnn import fixing, reasons, verdicts
+from rnn_profiler_magic.cudnn import planning, source_lines, verdicts
+from rnn_profiler_magic.cudnn.planning import Offer
 from rnn_profiler_magic.cudnn.reasons import Reason
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.findings.finding import Finding
@@ -32,26 +33,20 @@ def _advice(training: Training, found: list[Verdict]) -> tuple[str, bool]:
         for edit in dict.fromkeys(reason.edit for reason in verdict.reasons):
             owners.setdefault(edit, []).append(verdict)
     edits = [x if len(own) == len(found) else f"in {_names(own)}, {x}" for x, own in owners.items()]
-    if _is_fixable(training, found):
-        edits.append(f"or keep the weights, and do it in one call: `{fix_source(training)}`")
-    return "; ".join(edits), any(reason.changes_maths for reason in every)
+    changes_maths = any(reason.changes_maths for reason in every)
+    if offer := _offer(training, found):
+        served = [verdict for verdict in found if verdict.path in offer.paths]
+        which = "" if served == found else f" for {_names(served)}"
+        if training.fit.way.endswith("step"):  # the loop's optimizer knows the old weights
+            which += ", before you make the optimizer"
+        edits.append(f"or keep the weights, and do it in one call{which}: `{offer.line}`")
+        changes_maths |= offer.changes_maths
+    return "; ".join(edits), changes_maths
 
 
-def _is_fixable(training: Training, found: list[Verdict]) -> bool:
-    fixable = fixing.fixable(training.survey) if training.survey else ()
-    return any(verdict.path in fixable for verdict in found)
-
-
-def fix_source(training: Training) -> str:
-    survey, names = training.survey, training.names
-    assert survey is not None
-    arguments = [names.model, *[names.x] * names.has_x]
-    arguments += ["change_maths=True"] * fixing.must_change_maths(survey)
-    lines = [f"{names.model} = fix({', '.join(arguments)}).model"]
-    scans = (scan for layer in survey.layers for scan in layer.mask_scans if scan.left_padded)
-    padded = dict.fromkeys(scan.variable for scan in scans if scan.variable)
-    lines += [reasons.pad_right_source(survey, name) for name in padded]
-    return "; ".join([f"from rnn_profiler_magic import fix{', pad_right' * bool(padded)}", *lines])
+def _offer(training: Training, found: list[Verdict]) -> Offer | None:
+    paths = [verdict.path for verdict in found]
+    return planning.offer(training.survey, paths) if training.survey else None
 
 
 def _cost(training: Training, found: list[Verdict]) -> str:
@@ -126,7 +121,7 @@ def no_cudnn_kernel(summary: Summary, training: Training) -> Finding | None:
         return None
     evidence, variant = (
         _causes(hit) + _cost(training, hit),
-        "cudnn" if _is_fixable(training, hit) else None,
+        "cudnn" if _offer(training, hit) else None,
     )
     title = f"There is no cuDNN kernel for {words.count(len(hit), 'layer')}"
     return Finding(
@@ -138,15 +133,20 @@ def legacy_cudnn(summary: Summary, training: Training) -> Finding | None:
     hit = [layer for layer in training.layers if layer.family == "legacy"]
     if not hit:
         return None
+    edit = (
+        f"write `keras.layers.{(hit[0].cell_name or '').removeprefix('CuDNN')}({hit[0].units})`, "
+        "which picks cuDNN by itself. To keep the weights for a CPU: "
+        f"`{source_lines.of_portable(training.names.model)}`"
+    )
+    if training.survey and (offer := planning.offer(training.survey, [x.path for x in hit])):
+        edit += f", and for a GPU: `{offer.line}`"
     return Finding(
         "legacy-cudnn",
         "Legacy CuDNN layers run only on a GPU",
         f"`{hit[0].path}` is a {hit[0].cell_name}. Its weights do not fit a default layer of its "
         "time, which has one bias and hard_sigmoid, so predictions from them come out wrong. "
         f"In Keras 3, `{hit[0].cell_name}` no longer imports.",
-        f"write `keras.layers.{(hit[0].cell_name or '').removeprefix('CuDNN')}({hit[0].units})`, "
-        "which picks cuDNN by itself; `rnn_profiler_magic.portable(model)` converts the weights "
-        f"for a CPU, and this for a GPU: `{fix_source(training)}`",
+        edit,
         changes_maths=False,
         rank=1.5,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.calling_rules import tiny_fits
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record.layers import LayerFacts
@@ -19,7 +20,7 @@ _WINDOW, _STEPS_PER_EXECUTION = 100, 32
 
 def padding(summary: Summary, training: Training) -> Finding | None:
     scans = [scan for layer in training.layers for scan in layer.mask_scans]
-    found, names = scans[0].padding if scans else training.fit.padding, training.names
+    found = scans[0].padding if scans else training.fit.padding
     if (
         not found
         or found.share < PADDING_SHARE
@@ -37,7 +38,8 @@ def padding(summary: Summary, training: Training) -> Finding | None:
     if training.fit.data_kind == "arrays" and 0 < found.usual_length < found.timesteps:
         cut = f"[:, -{found.usual_length}:]" if found.is_left else f"[:, :{found.usual_length}]"
         has_steps = training.survey is not None and training.survey.has_targets_per_step
-        lines = "; ".join(f"{x} = {x}{cut}" for x in [names.x, *[names.y] * has_steps])
+        arrays = pasting.arrays(training)[: 2 if has_steps else 1]
+        lines = "; ".join(f"{x} = {x}{cut}" for x in dict.fromkeys(arrays))
         edit = (
             f"trim the longest, with `{lines}` and an `Input` of that length or of `None`; or "
             f"{edit}"
@@ -60,11 +62,9 @@ def long_sequence(summary: Summary, training: Training) -> Finding | None:
         return Finding("long-sequence", title, evidence, edit, changes_maths=True, rank=2)
     kept = timesteps - timesteps % _WINDOW
     shape = (_WINDOW, *(fit.input_shape or ())[1:])
-    names, targets = training.names, (-1, _WINDOW, *(fit.target_shape or ())[1:])
-    edit = (
-        f"cut them into windows: `{names.x} = {names.x}[:, :{kept}].reshape{(-1, *shape)}; "
-        f"{names.y} = {names.y}[:, :{kept}].reshape{targets}`, and `Input({shape})` in the model"
-    )
+    (x, y), targets = pasting.arrays(training), (_WINDOW, *(fit.target_shape or ())[1:])
+    cuts = (f"{k} = {k}[:, :{kept}].reshape{(-1, *v)}" for k, v in {x: shape, y: targets}.items())
+    edit = f"cut them into windows: `{'; '.join(cuts)}`, and `Input({shape})` in the model"
     rank = 20 if (training.batch_size or SMALL_BATCH) < SMALL_BATCH else 2
     return Finding(
         "long-sequence",
@@ -137,7 +137,8 @@ def tiny_model(summary: Summary, training: Training) -> Finding | None:
         f"The recurrent layers do about {work:,} multiplications in a forward pass"
         + (f", yet a step takes {words.seconds(took)}" if took else "")
         + ". The time goes into starting each step, which no GPU or kernel can speed up.",
-        f"use `compile(…, steps_per_execution={_STEPS_PER_EXECUTION})`, and train on the CPU",
+        f"add `steps_per_execution={_STEPS_PER_EXECUTION}` to your call of `compile`, and train on "
+        "the CPU",
         changes_maths=False,
         variant=f"steps_per_execution={_STEPS_PER_EXECUTION}",
         rank=7,

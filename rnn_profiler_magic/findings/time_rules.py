@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.record.layers import ON_TENSORFLOW
+from rnn_profiler_magic.record.layers import ON_TENSORFLOW, Names
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
@@ -13,6 +14,7 @@ PAUSE_SHARE = 0.2
 VALIDATION_SHARE = 0.4
 OTHER_CODE_SHARE = 0.5
 RETRACES = 4
+_VALIDATION_FREQUENCY = 5
 _ENOUGH_STEPS, _ENOUGH_SECONDS = 10, 0.5
 
 
@@ -97,12 +99,20 @@ def pause(summary: Summary, training: Training) -> Finding | None:
     if longest.step not in (None, 1) or not uses_tf_data or fit.way != "fit":
         edit = "look for what runs only then, such as opening the next file or filling a buffer"
         return Finding("pause", "Training paused", evidence, edit, changes_maths=False, rank=rank)
-    options = "options = tf.data.Options(); options.autotune.enabled = False"
-    edit = f"turn it off: `{options}; {names.x} = {names.x}.with_options(options)`"
+    options = (
+        f"{pasting.IMPORT_TENSORFLOW}; untuned = tf.data.Options(); "
+        "untuned.autotune.enabled = False"
+    )
+    edit = f"turn it off: `{options}; {names.x} = {names.x}.with_options(untuned)`"
     if fit.data_kind == "arrays":
-        rows = f"tf.data.Dataset.from_tensor_slices(({names.x}, {names.y})).shuffle({fit.samples})"
-        data = f"data = {rows}.batch({fit.batch_size}).with_options(options)"
-        edit = f"fit on a dataset that has it turned off: `{options}; {data}`"
+        x = Names().x if names.x.startswith("[") else names.x  # tf.data would stack a list
+        rows = f"tf.data.Dataset.from_tensor_slices(({x}, {names.y}))"
+        rows += "" if training.is_stateful else f".shuffle({fit.samples})"
+        data = f"batches = {rows}.batch({fit.batch_size}).with_options(untuned)"
+        edit = (
+            f"fit on a dataset that has it turned off: `{options}; {data}`. It shuffles with other "
+            "random numbers than `fit` does"
+        )
     elif fit.data_kind != "dataset":
         edit = "look at the work of `on_epoch_end`, or feed a `tf.data.Dataset` with autotuning off"
     evidence += " TensorFlow's input autotuner can stall like this, and so can a shuffle buffer."
@@ -120,9 +130,12 @@ def slow_validation(summary: Summary, training: Training) -> Finding | None:
         f"{words.count(training.validation_steps, 'batch', 'batches')} against "
         f"{words.number(training.steps / max(1, training.epochs))} training steps in an epoch."
     )
-    edit = (
-        "validate on less data, with a larger `validation_batch_size`, or with `validation_freq=5`"
-    )
+    edit = "validate in larger batches, as `validation_batch_size` does for arrays"
+    if (fit.epochs or 0) >= 2 * _VALIDATION_FREQUENCY:  # a shorter fit might never validate
+        edit += (
+            f". `validation_freq={_VALIDATION_FREQUENCY}` saves more, unless a callback such as "
+            "`EarlyStopping` needs each epoch's result"
+        )
     if (steps := fit.validation_steps) and (size := training.batch_size):
         edit = (
             f"`validation_steps` counts batches, not samples. If you meant {steps:,} samples, "
@@ -181,7 +194,7 @@ def other_code(summary: Summary, training: Training) -> Finding | None:
     lines = "; ".join(f"{words.seconds(took)} at `{line}`" for line, took in summary.lines[:3])
     return Finding(
         "other-code",
-        f"Most of the time went outside the model, as to {summary.lines[0][0].partition(':')[0]}",
+        f"Most of the time went to {summary.lines[0][0].partition(':')[0]}, outside the model",
         f"{words.share(spent_s / summary.own_s)} of the time was neither training nor inference. "
         f"By sampling: {lines}.",
         "do that work once and keep its result, or do it on whole arrays instead of in a loop",

@@ -49,7 +49,7 @@ def reworded(finding: Finding, training: Training) -> Finding:
 def _for_loader(has_workers: bool) -> str:
     workers = "more `num_workers`" if has_workers else "`num_workers=4`"
     return (
-        f"give the `DataLoader` {workers}, with `persistent_workers=True, pin_memory=True`; move "
+        f"give the `DataLoader` {workers}, with `pin_memory=True`; move "
         "what is the same in every epoch out of `__getitem__`; slice tensors that are in memory "
         "yourself. Random augmentation then draws other numbers"
     )

@@ -8,9 +8,9 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from rnn_profiler_magic.cudnn import fixing
+from rnn_profiler_magic.cudnn import planning, source_lines
+from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.findings.kernel_rules import fix_source
 from rnn_profiler_magic.findings.model_rules import can_cut_into_windows
 from rnn_profiler_magic.record.events import Measured, VariantStatus
 from rnn_profiler_magic.record.summary import Summary
@@ -69,7 +69,7 @@ def why_not(variant: Variant, training: Training, summary: Summary) -> str | Non
     on_gpu = bool(fit.gpus) or ("gpu" in variant and _only_hidden(summary))
     if not on_gpu and variant.keys() & {"gpu", "cudnn", "generic"}:
         return f"it needs a GPU, and {summary.found.problem or fit.why_no_gpu}"
-    if "cudnn" in variant and not (training.survey and fixing.fixable(training.survey)):
+    if "cudnn" in variant and not (training.survey and planning.offer(training.survey)):
         return "no layer falls back for a reason that `fix` can edit"
     if training.is_stateful and variant.keys() & {"batch", "window"}:
         return "the model is stateful, so its rows and their order are fixed"
@@ -90,40 +90,36 @@ def _only_hidden(summary: Summary) -> bool:
 def changes_maths(variant: Variant, training: Training) -> bool:
     if variant.keys() & {"batch", "window", "mixed_float16"}:
         return True
-    return bool(
-        "cudnn" in variant and training.survey and fixing.must_change_maths(training.survey)
-    )
+    offer = planning.offer(training.survey) if "cudnn" in variant and training.survey else None
+    return offer is not None and offer.changes_maths
 
 
 def source(variant: Variant, training: Training) -> str:
     """The code that makes a variant, a line for each of its parts."""
-    names, window = training.names, variant.get("window", 1)
+    model, window = training.names.model, variant.get("window", 1)
     kept = ((training.fit.input_shape or (0,))[0] or 0) // window * window
-    cut = "{0} = {0}[:, :{1}].reshape(-1, {2}, *{0}.shape[2:])".format
-    model = names.model
-    compile_with = f"{model}.compile({model}.optimizer, {model}.loss, {{}})  # and metrics".format
-    batch = f"{names.model}.fit({names.x}, {names.y}, batch_size={variant.get('batch')})"
+    cuts = [
+        f"{x} = {x}[:, :{kept}].reshape(-1, {window}, *{x}.shape[2:])"
+        for x in dict.fromkeys(pasting.arrays(training))
+    ]
+    offer = planning.offer(training.survey) if training.survey else None
+    generic = source_lines.of_portable(model, target=model)
+    xla = pasting.setting(model, "jit_compile", True)
     lines = {
-        "generic": (
-            f"from rnn_profiler_magic import portable; {names.model} = portable({names.model})"
-        ),
         "cpu": "%%rnnprofile --device cpu",
         "gpu": "%%rnnprofile --device gpu",
-        "xla": "# give each LSTM and GRU use_cudnn=False\n" + compile_with("jit_compile=True"),
-        "mixed_float16": 'keras.mixed_precision.set_global_policy("mixed_float16")  # then build',
-        "steps_per_execution": compile_with(
-            f"steps_per_execution={variant.get('steps_per_execution')}"
+        "cudnn": offer.line if offer else "",
+        "generic": generic,
+        "xla": f"{generic}\n{xla}" if training.fit.gpus or "gpu" in variant else xla,
+        "mixed_float16": f"{pasting.mixed_precision(training)}  # then build the model again",
+        "steps_per_execution": pasting.setting(
+            model, "steps_per_execution", variant.get("steps_per_execution")
         ),
-        "window": (
-            f"{cut(names.x, kept, window)}\n{cut(names.y, kept, window)}  # and this length in "
-            "Input"
-        ),
-        "batch": batch
+        "window": "\n".join(cuts) + "  # and this length in Input",
+        "batch": f"# in your call of fit, pass batch_size={variant.get('batch')}"
         if training.fit.data_kind == "arrays"
         else f"# make batches of {variant.get('batch')}",
     }
-    if "cudnn" in variant:
-        lines = {"cudnn": fix_source(training), **lines}
     return "\n".join(line for name, line in lines.items() if name in variant)
 
 
@@ -154,7 +150,7 @@ def compare(measured: list[Measured]) -> list[Comparison]:
             speedup = statistics.median(rates) / statistics.median(base)
             (low, high), (base_low, base_high) = _middle(rates), _middle(base)
             spread = (low / base_high, high / base_low)
-            result = "the reference" if each.variant == BASELINE else _in_words(speedup, spread)
+            result = "the reference" if each.variant == BASELINE else in_words(speedup, spread)
             result += f"; {each.detail}" if each.detail else ""
         row = Comparison(
             variant=each.variant,
@@ -186,7 +182,7 @@ def direction(speedup: float, spread: tuple[float, float]) -> Literal["faster", 
     return "faster" if speedup > 1 else "slower"
 
 
-def _in_words(speedup: float, spread: tuple[float, float]) -> str:
+def in_words(speedup: float, spread: tuple[float, float]) -> str:
     change = direction(speedup, spread)
     factor = max(speedup, 1 / speedup)
     return f"{factor:.{int(factor < 10)}f} times {change}" if change else "no difference"

@@ -175,6 +175,14 @@ class Surveyed(Event):
     model_number: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class ModelNamed(Event):
+    """By the end of the cell, another expression than its survey's leads to the model."""
+
+    model_number: int
+    expression: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Progress(Event):
     """The training steps since the last such event."""

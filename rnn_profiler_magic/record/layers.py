@@ -21,12 +21,12 @@ class Padding:
 
 @dataclass(frozen=True, slots=True)
 class Names:
-    """The user's variables, for edits that can be pasted."""
+    """The user's own expressions, for lines to paste. The defaults are plainly placeholders."""
 
-    model: str = "model"
-    x: str = "x"
-    y: str = "y"
-    has_x: bool = False  # or else "x" only stands for it
+    model: str = "YOUR_MODEL"
+    x: str = "YOUR_INPUTS"
+    y: str = "YOUR_TARGETS"
+    has_x: bool = False  # or else `x` is a placeholder
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +42,10 @@ class MaskScan:
     first_bad_rows: tuple[int, ...]
     in_every_batch: bool
     padding: Padding | None = None
-    variable: str | None = None  # that holds this data
+    # The user's expressions for the arrays that `pad_right` would have to move, if it can.
+    variable: str | None = None  # the padded input
+    other_variables: tuple[str, ...] = ()  # further inputs, each with padding of its own
+    per_step_variables: tuple[str, ...] = ()  # targets and sample weights for each timestep
 
     @property
     def bad_rows(self) -> int:
@@ -64,6 +67,7 @@ class LayerFacts:
     built_under: str | None = None  # the `tf.device` block that was open as it was built
     stateful: bool = False
     return_sequences: bool = False
+    return_state: bool = False
     go_backwards: bool = False
     overrides: tuple[str, ...] = ()  # methods that a subclass replaces
     # Arguments that differ from what cuDNN implements, as (name, value in words). On plain torch,
@@ -75,7 +79,20 @@ class LayerFacts:
     error: str | None = None  # what that dispatch raised
     masked: bool | None = None
     mask_scans: tuple[MaskScan, ...] = ()
+    # At padded timesteps cuDNN writes zeros, where the generic kernel repeats the last output.
+    differs_on_cudnn: bool = False  # whether this layer would, if it got a mask and cuDNN
+    moves_on_cudnn: float | None = None  # how far that moves the predictions, if beyond noise
     calls: int = 1  # in one forward pass
+
+    @property
+    def cell_names(self) -> list[str]:
+        return (self.cell_name or "").split(", ")
+
+    @property
+    def has_standard_cells(self) -> bool:
+        """Whether it is Keras's own RNN layer around cells that an LSTM or a GRU could hold."""
+        is_plain = self.family == "cell" and self.class_name == "RNN"
+        return is_plain and set(self.cell_names) <= {"LSTMCell", "GRUCell"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -145,6 +145,10 @@ class Summary:
                 self._surveys[event.model, event.model_number] = event.survey
                 if event.fit in self._by_fit:  # a later call has shown more
                     self._by_fit[event.fit].survey = event.survey
+            case e.ModelNamed():
+                for training in self._by_kind.values():
+                    if training.fit.model_number == event.model_number:
+                        training.rename(event.expression)
             case e.FitStarted():
                 self._add_fit(event)
             case e.FitEnded():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import LayerFacts, Names, Survey
@@ -99,6 +99,10 @@ class Training:
     @property
     def names(self) -> Names:
         return self.survey.names if self.survey else Names()
+
+    def rename(self, model: str) -> None:
+        if self.survey:
+            self.survey = replace(self.survey, names=replace(self.names, model=model))
 
     @property
     def spent_s(self) -> float:

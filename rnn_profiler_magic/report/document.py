@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +10,10 @@ from typing import Literal
 from rnn_profiler_magic.report.chart import Chart
 
 Tone = Literal["good", "warning", "bad", "plain"]
+
+# A string that is an argument or a key, such as a path, may hold backticks of its own.
+_STRING = r"""(?<=[(\[{= ])(?:'(?:\\.|[^'\\\n])*+'|"(?:\\.|[^"\\\n])*+")(?=[)\],:])"""
+CODE = re.compile(rf"`((?:{_STRING}|[^`])++)`")
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
-        "split_at_code": re.compile(r"`([^`]+)`").split,
+        "split_at_code": d.CODE.split,
         "base64_picture": base64_picture,
     }
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from rnn_profiler_magic.report import document as d
 
 WIDTH = 100
+_GLUE = "\0"  # printable text has none
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -23,16 +24,17 @@ def render(blocks: Iterable[d.Block]) -> str:
 
 
 def _wrap(text: str, first: str = "", rest: str = "") -> Iterator[str]:
-    for position, line in enumerate(text.splitlines()):
-        indent = rest if position else first
-        yield from textwrap.wrap(
-            line,
+    """Code stays on one line, so that it can be pasted."""
+    for position, line in enumerate(printable(text).splitlines()):
+        wrapped = textwrap.wrap(
+            d.CODE.sub(lambda code: code[0].replace(" ", _GLUE), line),
             WIDTH,
-            initial_indent=indent,
+            initial_indent=rest if position else first,
             subsequent_indent=rest,
             break_long_words=False,
             break_on_hyphens=False,
         )
+        yield from (each.replace(_GLUE, " ") for each in wrapped)
 
 
 def _lines(block: d.Block) -> Iterator[str]:

@@ -10,6 +10,7 @@ from rnn_profiler_magic.backends.jax.devices import JaxDevices
 from rnn_profiler_magic.backends.jax.dispatch import JaxDispatch
 from rnn_profiler_magic.backends.jax.gauges import JaxGauges, sync_weights
 from rnn_profiler_magic.backends.jax.op_session import JaxOpSession
+from rnn_profiler_magic.backends.jax.passes import JaxPasses
 from rnn_profiler_magic.backends.keras3.editor import Keras3Editor
 
 
@@ -21,6 +22,7 @@ def assemble(keras: Any) -> Flavour:
         calls=JaxCallSigns(),
         devices=JaxDevices(),
         editor=Keras3Editor(keras),
+        passes=JaxPasses(),
         gauges=JaxGauges,
         start_op_session=JaxOpSession,
         sync_weights=sync_weights,

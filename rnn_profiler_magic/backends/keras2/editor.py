@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
 from typing import Any
 
 import tensorflow as tf
 
 from rnn_profiler_magic.backends import model_tree
-from rnn_profiler_magic.backends.editor import Editor
+from rnn_profiler_magic.backends.editor import Editor, Replacements
 from rnn_profiler_magic.backends.keras2 import legacy_cudnn, private
-from rnn_profiler_magic.backends.optimizer_state import Move
 from rnn_profiler_magic.common import faults
 
 
@@ -28,9 +27,8 @@ class Keras2Editor(Editor):
                 and getattr(layer, "reset_after", True)
             )
 
-    def settle(self, model: Any, moves: Sequence[Move]) -> None:
+    def settle(self, model: Any) -> None:
         """A Bidirectional saves the layers that it was made from, and not those that it runs."""
-        super().settle(model, moves)
         for _, wrapper in model_tree.walk(model):
             both = model_tree.directions(wrapper)
             if both and model_tree.family(both[0]) in ("lstm", "gru"):
@@ -42,20 +40,26 @@ class Keras2Editor(Editor):
                 if own.get("_backward_layer_config"):
                     own["_backward_layer_config"] = self.keras.layers.serialize(both[1])
 
-    def _like(self, old: Any, cell: Any, arguments: dict[str, Any]) -> Any:
-        is_legacy_gru = model_tree.family(old) == "legacy" and "GRU" in type(old).__name__
-        return super()._like(
-            old, cell, arguments | ({"reset_after": True} if is_legacy_gru else {})
-        )
+    def _make_standard(self, layer: Any) -> None:
+        super()._make_standard(layer)
+        layer._create_non_trackable_mask_cache()  # the template's would draw the template's dropout
+
+    def _from_legacy(self, layer: Any, replaced: Replacements) -> Any:
+        cls = self._standard_class(layer)
+        names = inspect.signature(cls.__init__).parameters.keys() - {"self", "kwargs", "unroll"}
+        new = cls(name=layer.name, **self._options(layer, *names))
+        if layer.built:
+            self._build(new, self._input_shape(layer, layer))
+            replaced.moves += legacy_cudnn.move_weights(layer, new.cell)
+        return new
 
     def _build(self, layer: Any, shape: tuple[int | None, ...]) -> None:
         with tf.name_scope(layer.name):  # an HDF5 file goes by the weights' names
             layer.build(tf.TensorShape(shape))
 
-    def _move_weights(self, old: Any, new: Any) -> list[Move]:
-        if type(old).__name__.startswith("CuDNN"):
-            return legacy_cudnn.move_weights(old, new)
-        return super()._move_weights(old, new)
+    def _new_bias(self, cell: Any, shape: tuple[int, ...], is_trainable: bool) -> Any:
+        with tf.name_scope(cell.kernel.name.rpartition("/")[0] or cell.name):
+            return super()._new_bias(cell, shape, is_trainable)
 
     def set_steps_per_execution(self, model: Any, steps: int) -> None:
         model._steps_per_execution.assign(steps)

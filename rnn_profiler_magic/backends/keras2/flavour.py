@@ -11,6 +11,7 @@ from rnn_profiler_magic.backends.keras2.gauges import Keras2Gauges
 from rnn_profiler_magic.backends.tensorflow.calls import TensorFlowCallSigns
 from rnn_profiler_magic.backends.tensorflow.devices import TensorFlowDevices
 from rnn_profiler_magic.backends.tensorflow.op_session import TensorFlowOpSession
+from rnn_profiler_magic.backends.tensorflow.passes import TensorFlowPasses
 
 
 def assemble(keras: Any) -> Flavour:
@@ -21,6 +22,7 @@ def assemble(keras: Any) -> Flavour:
         calls=TensorFlowCallSigns(keras.optimizers.Optimizer, keras.optimizers.legacy.Optimizer),
         devices=TensorFlowDevices(),
         editor=Keras2Editor(keras),
+        passes=TensorFlowPasses(),
         gauges=Keras2Gauges,
         start_op_session=TensorFlowOpSession,
         skips_quick_ops=True,

@@ -19,15 +19,14 @@ from rnn_profiler_magic.common import faults
 _WHOLE_ITEMS, _ROWS = 2**21, 2
 
 
-def batch_of(data: Any) -> Any:
+def batch_of(data: Any, count: int = _ROWS) -> Any:
     """None where reading one would use it up. A loader's sampler and workers are left alone."""
     collate: Any = torch_data.default_collate
-    count = _ROWS
     if isinstance(data, torch_data.DataLoader):
         if data.batch_sampler is None:
             collate = lambda items, convert=data.collate_fn: convert(items[0])  # noqa: E731
         else:
-            collate, count = data.collate_fn, data.batch_size or _ROWS
+            collate, count = data.collate_fn, data.batch_size or count
         data = data.dataset
     if isinstance(data, torch_data.IterableDataset) or hasattr(data, "__next__"):
         return None
@@ -52,18 +51,28 @@ def run(model: Any, batch: Any, seen: dict[int, Sighting]) -> None:
         if given := sightings.arguments(args, options):
             seen[id(module)].see(module, *given, outputs, this_pass=1)
 
-    recurrent = [x for x in model.modules() if isinstance(x, modules.RECURRENT)]
-    for module in recurrent:
-        module.register_forward_hook(see, with_kwargs=True)
-    model = getattr(model, "_orig_mod", model)  # compiling it would take seconds
-    weight = next(model.parameters(), torch.empty(0))
+    for module in model.modules():
+        if isinstance(module, modules.RECURRENT):
+            module.register_forward_hook(see, with_kwargs=True)
+    call_once(model, few_rows(model, batch))
+
+
+def few_rows(model: Any, batch: Any, count: int = _ROWS) -> Any:
+    """The batch as tensors for this model. A large one is cut down to `count` rows."""
+    recurrent = (x for x in model.modules() if isinstance(x, modules.RECURRENT))
     axis = int(any(not getattr(module, "batch_first", True) for module in recurrent))
+    return as_tensors(batch, model, _cut(batch, axis, count))
+
+
+def call_once(model: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
+    """Returns the arguments and keywords that the model took. Raises what the model raises."""
+    model = getattr(model, "_orig_mod", model)  # compiling it would take seconds
     errors = []
-    for args, options in _calls(model, _as_tensors(batch, weight, _cut(batch, axis))):
+    for args, options in _calls(model, batch):
         try:
             with torch.no_grad():
-                model(*args, **options)
-            return
+                model(*as_tensors(args, model), **as_tensors(options, model))
+            return args, options
         except Exception as error:
             faults.handle(error, is_expected=True)
             errors.append(error)
@@ -84,7 +93,7 @@ def _calls(model: Any, batch: Any) -> list[tuple[Any, dict[str, Any]]]:
     return [*((batch[:n], {}) for n in range(least, len(batch) + 1)), ((batch,), {})]
 
 
-def _cut(batch: Any, batch_axis: int) -> Callable[[Any], Any]:
+def _cut(batch: Any, batch_axis: int, count: int) -> Callable[[Any], Any]:
     """Takes a few rows of a large batch, and the same rows of its lengths, masks and state."""
     shape = max((x.shape for x in _arrays(batch)), key=math.prod, default=())
     if math.prod(shape) <= _WHOLE_ITEMS:
@@ -95,7 +104,7 @@ def _cut(batch: Any, batch_axis: int) -> Callable[[Any], Any]:
         axes = [n for n, size in enumerate(array.shape) if size == shape[axis]]
         if not axes:
             return array
-        return array[(slice(None),) * (axis if axis in axes else axes[0]) + (slice(_ROWS),)]
+        return array[(slice(None),) * (axis if axis in axes else axes[0]) + (slice(count),)]
 
     return cut
 
@@ -109,13 +118,15 @@ def _arrays(nest: Any) -> list[Any]:
     return [array for part in parts for array in _arrays(part)]
 
 
-def _as_tensors(nest: Any, weight: Any, cut: Callable[[Any], Any]) -> Any:
+def as_tensors(nest: Any, model: Any, cut: Callable[[Any], Any] = lambda array: array) -> Any:
+    """Copies, on the model's device."""
+    weight = next(model.parameters(), torch.empty(0))
     if isinstance(nest, PackedSequence):
         return nest.to(weight.device)
     if isinstance(nest, Mapping):
-        return {key: _as_tensors(each, weight, cut) for key, each in nest.items()}
+        return {key: as_tensors(each, model, cut) for key, each in nest.items()}
     if type(nest) in (tuple, list):
-        return type(nest)(_as_tensors(each, weight, cut) for each in nest)
+        return type(nest)(as_tensors(each, model, cut) for each in nest)
     if not isinstance(nest, torch.Tensor | np.ndarray):
         return nest
     nest = cut(nest)

@@ -24,6 +24,10 @@ class Sighting:
         self._lasting |= (
             {"proj_size": str(size)} if (size := getattr(module, "proj_size", 0)) else {}
         )
+        if self._is_cell and not getattr(module, "bias", True):
+            self._lasting["bias"] = "False"
+        if self._is_cell and getattr(module, "nonlinearity", "tanh") != "tanh":
+            self._lasting["nonlinearity"] = f'"{module.nonlinearity}"'
         self._oddities: dict[str, str] = {}
         self._dtype = ""
         self._lengths: set[int] = set()
@@ -54,6 +58,8 @@ class Sighting:
         self._calls = self._calls + 1 if this_pass == self._pass else 1
         self._pass, self._most_calls = this_pass, max(self._most_calls, self._calls)
         if self._is_cell:
+            if self._calls == 1 and _is_first_axis_slice(data):
+                self._note("time-major")
             return len(data) if data.ndim == 2 else 1
         if is_packed:
             rows, length = int(x.batch_sizes[0]), len(x.batch_sizes)
@@ -104,6 +110,15 @@ class Sighting:
     def _note(self, name: str, value: str = "True") -> None:
         if name not in self._oddities:
             self._oddities[name], self.has_news = value, True
+
+
+def _is_first_axis_slice(step: Any) -> bool:
+    """Whether a cell's input is `x[t]`, and not `x[:, t]`, of a tensor of sequences."""
+    whole = step._base
+    return whole is not None and (whole.shape[1:], whole.stride()[1:]) == (
+        step.shape,
+        step.stride(),
+    )
 
 
 def is_scattered(module: Any) -> bool:

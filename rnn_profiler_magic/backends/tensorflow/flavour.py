@@ -11,6 +11,7 @@ from rnn_profiler_magic.backends.tensorflow.dispatch import Keras3TensorFlowDisp
 from rnn_profiler_magic.backends.tensorflow.editor import Keras3TensorFlowEditor
 from rnn_profiler_magic.backends.tensorflow.gauges import Keras3TensorFlowGauges
 from rnn_profiler_magic.backends.tensorflow.op_session import TensorFlowOpSession
+from rnn_profiler_magic.backends.tensorflow.passes import TensorFlowPasses
 
 
 def assemble(keras: Any) -> Flavour:
@@ -21,6 +22,7 @@ def assemble(keras: Any) -> Flavour:
         calls=TensorFlowCallSigns(keras.Optimizer),
         devices=TensorFlowDevices(),
         editor=Keras3TensorFlowEditor(keras),
+        passes=TensorFlowPasses(),
         gauges=Keras3TensorFlowGauges,
         start_op_session=TensorFlowOpSession,
         skips_quick_ops=True,

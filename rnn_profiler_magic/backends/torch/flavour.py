@@ -9,14 +9,15 @@ import keras
 
 from rnn_profiler_magic.backends import model_tree
 from rnn_profiler_magic.backends.flavour import Flavour
-from rnn_profiler_magic.backends.keras3.editor import Keras3Editor
 from rnn_profiler_magic.backends.keras3.gauges import Keras3Gauges
 from rnn_profiler_magic.backends.op_session import OpProfile
 from rnn_profiler_magic.backends.torch.calls import TorchCallSigns
 from rnn_profiler_magic.backends.torch.devices import TorchDevices
 from rnn_profiler_magic.backends.torch.dispatch import TorchDispatch
+from rnn_profiler_magic.backends.torch.editor import Keras3TorchEditor
 from rnn_profiler_magic.backends.torch.gauges import TorchGauges
 from rnn_profiler_magic.backends.torch.op_session import TorchOpSession
+from rnn_profiler_magic.backends.torch.passes import TorchPasses
 from rnn_profiler_magic.common.errors import Unsupported
 
 
@@ -52,7 +53,8 @@ def assemble(keras: Any) -> Flavour:
         dispatch=TorchDispatch(keras),
         calls=TorchCallSigns(keras.Optimizer),
         devices=_Devices(),
-        editor=Keras3Editor(keras),
+        editor=Keras3TorchEditor(keras),
+        passes=TorchPasses(),
         gauges=_Gauges,
         start_op_session=_OpSession,
     )

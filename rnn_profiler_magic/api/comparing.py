@@ -1,0 +1,194 @@
+"""Whether a rewritten model computes the same as the old one, and how much faster."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rnn_profiler_magic import backends
+from rnn_profiler_magic.api import checking
+from rnn_profiler_magic.api.run import Displayable
+from rnn_profiler_magic.common import words
+from rnn_profiler_magic.cudnn import predictions, probe, surveying
+from rnn_profiler_magic.findings import variants
+from rnn_profiler_magic.report import document as d
+from rnn_profiler_magic.transfer import sandbox
+from rnn_profiler_magic.verify import comparison, pairing
+from rnn_profiler_magic.verify.comparison import Compared
+from rnn_profiler_magic.verify.differences import Difference
+from rnn_profiler_magic.verify.keras_subject import KerasSubject
+from rnn_profiler_magic.verify.reference import PENALTY, Reference
+from rnn_profiler_magic.verify.subject import Subject, Weight
+
+_TORCH_ROWS = 64
+_MOST_NAMES = 6
+_ONE_BATCH = "this data cannot be read without using it up. Pass one batch of it"
+
+
+class ModelComparison(Displayable):
+    """`is_same`, `max_difference`, `max_gradient_difference`, `speedup` and `speedup_range`."""
+
+    def __init__(self, found: Compared | str, on_cudnn: Difference | None = None) -> None:
+        """`found` is the second model's error, if it could not run."""
+        self._found, self._on_cudnn = found, on_cudnn
+        self.is_same = False
+        self.max_difference = self.max_gradient_difference = math.inf
+        self.speedup: float | None = None
+        self.speedup_range: tuple[float, float] | None = None
+        if isinstance(found, Compared):
+            outputs = [found.outputs, on_cudnn] if on_cudnn else [found.outputs]
+            self.is_same = all(each.is_noise for each in (*outputs, found.gradients))
+            self.max_difference = max(each.largest for each in outputs)
+            self.max_gradient_difference = found.gradients.largest
+            if found.timing:
+                self.speedup, self.speedup_range = found.timing.speedup, found.timing.speedup_range
+
+    def __bool__(self) -> bool:
+        """So that a forgotten `.is_same` cannot make an `assert` pass."""
+        return self.is_same
+
+    def __repr__(self) -> str:
+        return f"<{self._verdict()}>"
+
+    def _verdict(self) -> str:
+        found = self._found
+        if isinstance(found, str):
+            return f"Not the same: the second model cannot run on this data. {found}"
+        if not self.is_same:
+            cure = f" With `{found.cure}` in the second model, they agree." if found.cure else ""
+            return f"Not the same: {self._first_difference(found)}.{cure}"
+        if self.speedup is None or self.speedup_range is None:
+            return "The same outputs and gradients."
+        is_clear = variants.direction(self.speedup, self.speedup_range)
+        speed = variants.in_words(self.speedup, self.speedup_range)
+        return f"The same outputs and gradients, and {speed if is_clear else 'as fast'}."
+
+    def _first_difference(self, found: Compared) -> str:
+        if found.shapes[0] != found.shapes[1]:
+            old, new = (", ".join(map(str, each)) or "nothing" for each in found.shapes)
+            return f"the outputs' shapes are {old} before, and {new} after"
+        if not found.outputs.is_noise:
+            what = "penalties of the regularizers" if found.outputs.where == PENALTY else "outputs"
+            return f"the {what} differ by {found.outputs.largest:.2g}"
+        if not found.gradients.is_noise:
+            return f"the outputs agree, but the gradient of {found.gradients.where} does not"
+        return (
+            f"on a GPU the outputs would differ by {self.max_difference:.2g}, because cuDNN "
+            "writes zeros at padded timesteps"
+        )
+
+    def _blocks(self) -> Sequence[d.Block]:
+        blocks: list[d.Block] = [d.Headline(self._verdict(), "good" if self.is_same else "bad")]
+        if isinstance(found := self._found, Compared):
+            rows = [_row("Outputs", found.outputs), _row("Gradients", found.gradients)]
+            if self._on_cudnn:
+                rows.append(_row("Outputs on cuDNN (emulated)", self._on_cudnn))
+            blocks.append(d.Table(["Compared", "Largest difference", "Own noise", "Result"], rows))
+            blocks += map(d.Paragraph, _remarks(found))
+        return blocks
+
+
+def _row(name: str, found: Difference) -> list[d.Cell]:
+    mark = d.Mark("✓ same", "good") if found.is_noise else d.Mark("✕ different", "bad")
+    return [name, f"{found.largest:.2g}", f"{found.noise:.2g}", mark]
+
+
+def _remarks(found: Compared) -> Iterator[str]:
+    if timing := found.timing:
+        low, high = timing.speedup_range
+        yield (
+            f"A pass forward and backward takes {words.seconds(timing.before_s)} before and "
+            f"{words.seconds(timing.after_s)} after: {timing.speedup:.2f}× ({low:.2f}–{high:.2f}), "
+            f"over {timing.rounds} alternating rounds."
+        )
+    else:
+        yield "The models were not timed, because one of them could not repeat its pass."
+    partners = found.pairing
+    count = sum(weight.is_float for weight in partners.pairs)
+    yield f"The second model was given {words.count(count, 'weight')} of the first."
+    lists = {
+        "Matched by their shapes alone": partners.by_shape,
+        "No match in the second model": partners.only_first,
+        "No match in the first model, so left as they were": partners.only_second,
+    }
+    for title, weights in lists.items():
+        if names := _listed(weights):
+            yield f"{title}: {names}."
+    if found.dropout_rates[0] != found.dropout_rates[1]:
+        old, new = (", ".join(map(str, each)) or "none" for each in found.dropout_rates)
+        yield f"Dropout was off, and its rates differ: {old} before, and {new} after."
+
+
+def _listed(weights: Sequence[Weight]) -> str:
+    names = [f"`{weight.name}` {weight.shape}" for weight in weights if weight.is_float]
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def compare(before: Any, after: Any, data: Any) -> ModelComparison:
+    """Measure whether two models give the same outputs and gradients, and which is faster.
+
+    Both are Keras models, or both are torch modules. A copy of `after` is given the weights of
+    `before`, and neither model is changed. `data` is what you would pass to `check`.
+    """
+    expected = "two Keras models or two torch modules"
+    kinds = [
+        "torch" if backends.is_plain_torch(x) else backends.flavour_of(x, expected).name
+        for x in (before, after)
+    ]
+    if kinds[0] != kinds[1]:
+        raise TypeError(f"expected {expected}, not one of {kinds[0]} and one of {kinds[1]}")
+    if data is None:
+        raise TypeError("compare needs data: a batch of inputs, or what you would train on")
+    return (_of_torch if kinds[0] == "torch" else _of_keras)(before, after, data)
+
+
+def _measured(before: Any, after: Any, subject_of: Callable[[Any], Subject]) -> Compared | str:
+    try:
+        reference = Reference(subject_of(before))
+    except Exception as error:
+        cause = probe.telling_line(error)
+        raise ValueError(f"the first model cannot be run on this data: {cause}") from None
+    try:
+        return comparison.compared(reference, subject_of(after))
+    except Exception as error:
+        return probe.telling_line(error)
+
+
+def _of_torch(before: Any, after: Any, data: Any) -> ModelComparison:
+    from rnn_profiler_magic.backends.plain_torch import dry_run
+    from rnn_profiler_magic.verify.torch_subject import TorchSubject
+
+    with sandbox.leaving_no_trace():
+        batch = dry_run.batch_of(data, _TORCH_ROWS)
+    if batch is None or dry_run.is_empty(batch):
+        raise ValueError(_ONE_BATCH if batch is None else "the data is empty")
+    batch = dry_run.few_rows(before, batch, _TORCH_ROWS)
+    return ModelComparison(_measured(before, after, lambda model: TorchSubject(model, batch)))
+
+
+def _of_keras(before: Any, after: Any, data: Any) -> ModelComparison:
+    flavour = backends.flavour_of(before)
+    survey, looked_at = checking.surveyed(before, data, measures_padding=False)
+    sample = predictions.sample_of(flavour, before, looked_at, survey)
+    if sample is None or sample.is_made_up:
+        raise ValueError(_ONE_BATCH)
+
+    def subject_of(model: Any) -> Subject:
+        return KerasSubject(flavour, model, sample.inputs, with_gradients=True, as_it_is=True)
+
+    found = _measured(before, after, subject_of)
+    is_masked = any(layer.masked for layer in survey.layers)
+    if isinstance(found, str) or not is_masked or flavour.devices.gpu_ordinals(before):
+        return ModelComparison(found)
+    surveys = (survey, surveying.probed(flavour, after, looked_at))
+    paths = [predictions.differing_on_cudnn(each) for each in surveys]
+    if not any(paths):
+        return ModelComparison(found)
+    first, second = (
+        KerasSubject(flavour, model, sample.inputs, as_on_cudnn=own)
+        for model, own in zip((before, after), paths, strict=True)
+    )
+    pairing.paired(first.weights, second.weights).hand_over()
+    return ModelComparison(found, Reference(first).of_outputs(second.run(sample.inputs)))

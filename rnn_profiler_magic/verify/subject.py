@@ -1,0 +1,98 @@
+"""What the verifier needs of a model, whatever its framework."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnn_profiler_magic.backends import feeds
+from rnn_profiler_magic.backends.passes import Pass
+
+# How far a few roundings move a number, as a share of its size. Recent GPUs multiply float32 in
+# TF32, which is as coarse as float16.
+_ROUNDING = {"float64": 1e-12, "float32": 1e-6, "float16": 5e-4, "bfloat16": 4e-3}
+
+Arrays = dict[str, Any]  # by the name that a message gives each
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weight:
+    name: str  # with the path to it, and unique in its model
+    role: str  # its kind of layer and its own name, which a cell and its layer agree on
+    shape: tuple[int, ...]
+    is_float: bool
+    is_trainable: bool
+    rules: str = ""  # its constraint and its regularizer
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+class Result(NamedTuple):
+    outputs: Any  # NumPy arrays, nested as the model returns them
+    penalty: Any
+    gradients: dict[Weight, Any]  # of the trainable weights that have an effect
+
+    @classmethod
+    def of(cls, found: Pass, trainable: Iterable[Weight]) -> Result:
+        pairs = zip(trainable, found.gradients, strict=False)  # there may be no gradients
+        gradients = {weight: feeds.to_numpy(x) for weight, x in pairs if x is not None}
+        outputs = feeds.map_nest(feeds.to_numpy, found.outputs)
+        return cls(outputs, feeds.to_numpy(found.penalty), gradients)
+
+    def named_outputs(self) -> Arrays:
+        outputs = self.outputs
+        if isinstance(outputs, dict):  # the order of its keys means nothing
+            outputs = {key: outputs[key] for key in sorted(outputs, key=str)}
+        arrays = [x for x in feeds.leaves(outputs) if x.dtype.kind not in "OSU"]
+        if len(arrays) == 1:
+            return {"the output": arrays[0]}
+        return {f"output {n}": array for n, array in enumerate(arrays, 1)}
+
+
+class Subject(abc.ABC):
+    """A copy of a model. Running it changes neither the original nor the copy's own states."""
+
+    inputs: Any  # the batch that it was made for
+    weights: list[Weight]
+    rounding: float
+    dropout_rates: list[float]
+
+    @abc.abstractmethod
+    def run(self, inputs: Any) -> Result:
+        """One pass in inference mode, so with dropout off."""
+
+    @abc.abstractmethod
+    def step(self, inputs: Any) -> Callable[[], Pass]:
+        """The same pass and nothing else, for timing."""
+
+    def suspects(self) -> dict[str, Callable[[], object]]:
+        """Common slips, by the edit that would mend each. Calling one makes that edit."""
+        return {}
+
+    @contextlib.contextmanager
+    def keeping_states(self) -> Iterator[None]:
+        saved = [(weight, weight.read()) for weight in self.weights if not weight.is_trainable]
+        try:
+            yield
+        finally:
+            for weight, value in saved:
+                weight.write(value)
+
+    def nudge(self) -> None:
+        """Move each weight by as much as rounding might, to see how far that moves the results."""
+        random = np.random.default_rng(0)
+        for weight in self.weights:
+            if weight.is_float:
+                value = weight.read()
+                signs = random.integers(0, 2, value.shape, dtype="int8") * 2 - 1
+                weight.write(np.asarray(value + value * self.rounding * signs, value.dtype))
+
+
+def rounding_of(dtypes: Iterable[str], is_on_gpu: bool) -> float:
+    coarsest = max((_ROUNDING[x] for x in dtypes if x in _ROUNDING), default=_ROUNDING["float32"])
+    return _ROUNDING["float16"] if is_on_gpu and coarsest == _ROUNDING["float32"] else coarsest

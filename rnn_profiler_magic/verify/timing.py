@@ -1,0 +1,58 @@
+"""Times two steps in alternating rounds, so that a change in the machine's load hits both."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+from rnn_profiler_magic.backends import feeds
+from rnn_profiler_magic.backends.passes import Pass
+
+_ROUND_SECONDS, _BUDGET_SECONDS = 0.03, 2.0
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 15
+
+Step = Callable[[], Pass]
+
+
+class Timing(NamedTuple):
+    before_s: float  # the median step
+    after_s: float
+    speedup: float
+    speedup_range: tuple[float, float]
+    rounds: int
+
+
+def interleaved(before: Step, after: Step) -> Timing:
+    steps = (before, after)
+    for step in steps:
+        _seconds(step, 1)  # to warm up
+    repeats = [math.ceil(_ROUND_SECONDS / _seconds(step, 1)) for step in steps]
+    times: tuple[list[float], list[float]] = ([], [])
+    deadline = perf_counter() + _BUDGET_SECONDS
+    for number in range(_MOST_ROUNDS):
+        if number >= _FEWEST_ROUNDS and perf_counter() > deadline:
+            break
+        for side in (1, 0) if number % 2 else (0, 1):
+            times[side].append(_seconds(steps[side], repeats[side]))
+    ratios = sorted(old / new for old, new in zip(*times, strict=True))
+    cut = len(ratios) // 10
+    return Timing(
+        before_s=statistics.median(times[0]),
+        after_s=statistics.median(times[1]),
+        speedup=statistics.median(ratios),
+        speedup_range=(ratios[cut], ratios[-1 - cut]),
+        rounds=len(ratios),
+    )
+
+
+def _seconds(step: Step, repeats: int) -> float:
+    began = perf_counter()
+    for _ in range(repeats):
+        found = step()
+    # A device works on after the call has returned. Reading a result waits for it.
+    results = feeds.leaves(found.gradients) or feeds.leaves(found.outputs)
+    feeds.to_numpy(min(results, key=lambda each: math.prod(each.shape)))
+    return (perf_counter() - began) / repeats

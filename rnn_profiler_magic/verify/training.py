@@ -1,0 +1,62 @@
+"""A few real training steps of a Keras model's copy, with its own loss and optimizer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rnn_profiler_magic.backends import feeds, model_tree, optimizer_state
+from rnn_profiler_magic.verify.keras_subject import KerasSubject
+from rnn_profiler_magic.verify.subject import Weight
+
+STEPS = 3
+
+
+class Trained(NamedTuple):
+    optimizer_state: list[Any]  # as it was before the first step
+    losses: Any  # of each step
+    starts: dict[Weight, Any]
+    changes: dict[Weight, Any]
+
+
+def trained(subject: KerasSubject, targets: Any) -> Trained:
+    """It uses the subject up. One that was never compiled gets plain SGD and the squared error."""
+    model, keras, editor = subject.model, subject.flavour.keras, subject.flavour.editor
+    starts = {x: x.read().astype("float64") for x in subject.weights if x.is_float}
+    state = [x for each in optimizer_state.held_by(model) for x in _values_of(each)]
+    for _, layer in model_tree.recurrent(model):
+        for _, part in model_tree.walk(layer):  # kernels draw their dropout in different ways
+            vars(part).update({x: 0.0 for x in ("dropout", "recurrent_dropout") if x in vars(part)})
+    with subject.running():
+        if not (getattr(model, "compiled", False) or getattr(model, "_is_compiled", False)):
+            keras.Model.compile(model, keras.optimizers.SGD(0.1), "mse")
+        if subject.flavour.name != "keras3-jax":
+            editor.turn_xla_off(model)
+        editor.set_steps_per_execution(model, 1)
+        model.run_eagerly = subject.is_eager
+        batch = [feeds.map_nest(feeds.for_keras, each) for each in (subject.inputs, targets)]
+        logs = [keras.Model.train_on_batch(model, *batch, return_dict=True) for _ in range(STEPS)]
+    losses = np.array([each.get("loss", 0.0) for each in logs], "float64")
+    changes = {weight: weight.read().astype("float64") - start for weight, start in starts.items()}
+    return Trained(state, losses, starts, changes)
+
+
+def _values_of(optimizer: Any) -> list[Any]:
+    variables = optimizer.variables  # a method, in Keras 2's legacy optimizers
+    return [
+        np.array(feeds.value_of(x)) for x in (variables() if callable(variables) else variables)
+    ]
+
+
+def possible_targets(given: Any, outputs: Any) -> Iterator[Any]:
+    """The user's own, then made-up values, made-up class numbers, and none at all."""
+    if given is not None:
+        yield given
+    if outputs is not None:
+        random = np.random.default_rng(0)
+        yield feeds.map_nest(lambda x: random.uniform(size=x.shape).astype("float32"), outputs)
+        if all(x.ndim > 1 for x in feeds.leaves(outputs)):
+            yield feeds.map_nest(lambda x: random.integers(x.shape[-1], size=x.shape[:-1]), outputs)
+    yield None
