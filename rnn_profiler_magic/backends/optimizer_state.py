@@ -80,7 +80,7 @@ def _copy_counters(old: Any, new: Any) -> None:
         source = vars(old).get(name)
         if name == "_loss_scale":  # Keras 2 keeps that in an object of its own
             _copy_counters(source, target)
-        elif hasattr(target, "assign") and hasattr(source, "assign"):
+        elif hasattr(target, "shape") and hasattr(source, "assign"):
             target.assign(feeds.value_of(source))
 
 

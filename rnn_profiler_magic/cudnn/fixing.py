@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rnn_profiler_magic.backends import model_tree
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults
@@ -19,7 +18,6 @@ from rnn_profiler_magic.cudnn import (
     predictions,
     probe,
     reasons,
-    source_lines,
     surveying,
     verdicts,
 )
@@ -56,7 +54,6 @@ class Fixer:
 
     def run(self, change_maths: bool) -> Fixed:
         plan, skipped = planning.planned(self._survey, change_maths)
-        skipped |= {path: why for path in plan if (why := _untying(self._model, path))}
         while True:
             plan = {path: own for path, own in plan.items() if path not in skipped}
             if failed := _culprits(plan, self._failure):
@@ -72,11 +69,12 @@ class Fixer:
                 if f"{inner}/".startswith(f"{path}/")
             }
             if not (refused := in_vain or _culprits(plan, self._objection)):
-                break
+                self._measure(fixed)
+                refused = {} if change_maths else _if_moved(plan, fixed.difference)
+            if not refused:
+                fixed.skipped = left | skipped
+                return fixed
             skipped |= refused
-        fixed.skipped = left | skipped
-        self._measure(fixed)
-        return fixed
 
     def _failure(self, made: list[Edit]) -> str | None:
         edits.applied(self._flavour, self._model, made)
@@ -161,17 +159,12 @@ def _culprits(plan: Plan, check: Callable[[list[Edit]], str | None]) -> dict[str
     return alone or dict.fromkeys(plan, together)
 
 
-def _untying(model: Any, path: str) -> str | None:
-    """An LSTM makes a cell of its own when it is loaded. A user's class makes its ties again."""
-    layers = dict(model_tree.recurrent(model))
-    layer = layers.pop(path)
-    if model_tree.family(layer) != "cell" or source_lines.is_made_by_users_code(model, path):
-        return None
-    own = {id(part) for _, part in model_tree.walk(layer)}
-    for other, each in layers.items():
-        if any(id(part) in own for _, part in model_tree.walk(each)):
-            return f"It shares its cell with `{other}`, and a saved LSTM or GRU cannot do that."
-    return None
+def _if_moved(plan: Plan, moved: Difference | None) -> dict[str, str]:
+    """The last check is of the whole new model, as a GPU would run it."""
+    if moved is None or moved.is_noise:
+        return {}
+    why = f"On a GPU the edits would move the predictions by {moved.largest:.2g}."
+    return dict.fromkeys(plan, why)
 
 
 def _why(verdict: Verdict, fixed: Fixed, before: Survey) -> str:

@@ -10,7 +10,7 @@ from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import expressions, faults
-from rnn_profiler_magic.cudnn import predictions
+from rnn_profiler_magic.cudnn import edits, predictions
 from rnn_profiler_magic.cudnn.predictions import Predictions, Sample
 from rnn_profiler_magic.record.layers import MaskScan, Names, Survey
 
@@ -53,7 +53,10 @@ def _with_moves_on_cudnn(
     paths = [
         layer.path
         for layer in survey.layers
-        if layer.masked and layer.differs_on_cudnn and layer.path not in on_cudnn
+        if layer.masked
+        and layer.differs_on_cudnn
+        and layer.path not in on_cudnn
+        and (edits.for_cudnn(layer) or edits.needs_xla_off(survey))
     ]
     sample = predictions.sample_of(flavour, model, looked_at, survey) if paths else None
     if sample is None:

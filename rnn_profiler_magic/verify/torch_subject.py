@@ -32,7 +32,8 @@ class TorchSubject(Subject):
             if any(map(torch.nn.parameter.is_lazy, copy.parameters())):
                 dry_run.call_once(copy, batch)
             tensors = [*copy.named_parameters(), *copy.named_buffers()]
-            self.weights = [_weight(copy, name, tensor) for name, tensor in tensors]
+            owners = dict(copy.named_modules(remove_duplicate=False))
+            self.weights = [_weight(owners, name, tensor) for name, tensor in tensors]
             self._trainable = [tensor for _, tensor in tensors if tensor.requires_grad]
             with self.keeping_states(), self._keeping_attributes():
                 self.inputs = dry_run.call_once(copy, batch)
@@ -91,10 +92,9 @@ def _dropout_rate(module: Any) -> float:
     return float(getattr(module, "p", 0.0)) if "Dropout" in type(module).__name__ else 0.0
 
 
-def _weight(model: Any, name: str, tensor: Any) -> Weight:
+def _weight(owners: dict[str, Any], name: str, tensor: Any) -> Weight:
     path, _, own_name = name.rpartition(".")
-    owner = dict(model.named_modules(remove_duplicate=False))[path]
-    kind = next(cls for cls in type(owner).__mro__ if cls.__module__.startswith("torch."))
+    kind = next(cls for cls in type(owners[path]).__mro__ if cls.__module__.startswith("torch."))
     return Weight(
         name=name.replace("_orig_mod.", ""),
         role=f"{kind.__name__.removesuffix('Cell')} {_LAYER_ENDING.sub('', own_name)}",

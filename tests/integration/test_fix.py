@@ -1,9 +1,9 @@
-"""fix(): the new model gets cuDNN, predicts the same, trains on, and survives being saved."""
+"""fix(): the new model gets cuDNN, predicts and trains the same, and survives being saved."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernels import SETUP, only
+from kernels import only
 
 HELPERS = """
 from rnn_profiler_magic import check, fix, pad_right
@@ -17,6 +17,22 @@ def values(variables):
 
 def gap(old, new, old_x, new_x):
     return float(np.abs(old.predict_on_batch(old_x) - new.predict_on_batch(new_x)).max())
+
+def gap_after_fit(old, new, inputs):
+    # The verifier has no part in this.
+    for model in (old, new):
+        model.fit(inputs, y[: len(inputs)], batch_size=len(inputs), epochs=3, shuffle=False, verbose=0)
+    pairs = zip(values(old.trainable_weights), values(new.trainable_weights), strict=True)
+    return max(float(np.abs(np.subtract(a, b)).max()) for a, b in pairs)
+
+def masked(*hidden):
+    embedding = layers.Embedding(9, 3, mask_zero=True, embeddings_initializer="glorot_normal")
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), embedding, *hidden, layers.Dense(1)])
+    model.compile("adam", "mse")
+    return model
+
+full = np.random.randint(1, 9, (8, 4)).astype("int32")
+padded = full * (np.arange(4) < np.arange(1, 9)[:, None] / 2).astype("int32")
 """
 
 
@@ -147,7 +163,139 @@ def test_an_edit_that_moves_the_predictions_is_taken_back(kernel):
         ["generic", "cudnn"],
         True,
     )
-    assert "should have kept the predictions" in kernel.eval("fixed.skipped[0].reason")
+    assert "it moves the predictions by" in kernel.eval("fixed.skipped[0].reason")
+
+
+def test_all_that_hangs_on_a_cell_is_kept(kernel):
+    kernel.run("""
+        class Forecaster(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.stack = layers.RNN([layers.LSTMCell(2), layers.LSTMCell(3, use_bias=False)], return_sequences=True, activity_regularizer=keras.regularizers.L2(0.5))
+                self.stepper = layers.LSTMCell(3)
+                self.reader = layers.RNN(self.stepper, return_state=True)
+            def call(self, rows):
+                hidden, *state = self.reader(self.stack(rows))
+                return self.stepper(hidden, state)[0][:, :1]
+        x = x[:8, :3]; model = Forecaster(); model(x)
+        if hasattr(keras, "ops"):
+            model.stepper.recurrent_kernel.trainable = False
+            model.stepper.kernel.constraint = keras.constraints.NonNeg()
+        scaling = (keras.optimizers if hasattr(keras, "ops") else keras.mixed_precision).LossScaleOptimizer
+        model.compile(scaling(keras.optimizers.Nadam(0.05), dynamic_growth_steps=2), "mse", run_eagerly=keras.backend.backend() != "jax")
+        model.fit(x, y[:8], epochs=3, verbose=0)
+        fixed = fix(model, x); new = fixed.model
+    """)
+    assert kernel.eval(
+        "list(map(str, fixed.skipped)), [x.changes_maths for x in fixed.applied]"
+    ) == (
+        [],
+        [False] * 3,
+    )
+    assert "so do the weights after 3 training steps" in kernel.eval("str(fixed)")
+    assert kernel.eval("new.reader.cell is new.stepper, type(new.reader).__name__") == (
+        True,
+        "LSTM",
+    )
+    assert kernel.eval("gap_after_fit(model, new, x)") < 1e-5
+
+
+def test_stacked_cells_keep_their_mask_also_in_a_saved_file(kernel):
+    only(kernel, "keras3-tensorflow", "tf_keras")
+    kernel.run("""
+        model = masked(layers.RNN([layers.LSTMCell(2), layers.GRUCell(2)]))
+        fixed = fix(model, full); fixed.model.save("new.keras")
+        loaded = keras.models.load_model("new.keras", compile=False)
+    """)
+    assert kernel.eval("kernels(loaded, padded)") == ["cudnn"] * 2
+    for new in ("fixed.model", "loaded"):
+        assert kernel.eval(f"float(np.abs(model(padded) - {new}(padded)).max())") < 1e-6
+
+
+def test_what_cudnn_writes_at_padded_timesteps_is_measured(kernel):
+    only(kernel, "keras3-tensorflow", "tf_keras")
+    kernel.run("""
+        from rnn_profiler_magic import compare, portable
+        model = masked(layers.LSTM(3, return_sequences=True, unroll=True), layers.Flatten())
+        embedding, lstm, _, dense = model.layers
+        on_cudnn = dense((np.asarray(lstm(embedding(padded))) * (padded > 0)[..., None]).reshape(8, -1))
+        expected = float(np.abs(on_cudnn - model(padded)).max())
+        careful, bold = fix(model, padded), fix(model, padded, change_maths=True)
+    """)
+    expected = kernel.eval("expected")
+    assert expected > 0.01
+    assert kernel.eval("careful.applied, kernels(careful.model)") == ([], ["generic"])
+    assert f"by {expected:.2g}." in kernel.eval("careful.skipped[0].reason")
+    assert kernel.eval("bold.applied[0].changes_maths, bold.max_difference") == (
+        True,
+        pytest.approx(expected, rel=1e-3),
+    )
+    assert kernel.eval("len(fix(model, full).skipped)") == 1  # though no row of that is padded
+    assert "on a GPU the outputs would differ" in kernel.eval(
+        "repr(compare(model, bold.model, padded))"
+    )
+    assert "as cuDNN does" in kernel.run("copy = portable(bold.model)").stderr
+    assert kernel.eval("float(np.abs(copy(padded) - on_cudnn).max())") < 1e-6
+
+
+def test_a_weight_of_a_new_shape_reaches_optimizers_that_are_kept_in_a_list(kernel):
+    only(kernel, "keras3-tensorflow", "tf_keras")
+    kernel.run("""
+        import tensorflow as tf
+        model = sequential(layers.GRU(2, reset_after=False))
+        model.others = [keras.optimizers.Nadam(), {"slow": keras.optimizers.SGD(momentum=0.9)}]
+        def step(model):
+            for optimizer in (model.others[0], model.others[1]["slow"]):
+                optimizer.apply_gradients([(tf.ones(w.shape), w) for w in model.trainable_weights])
+        step(model); new = fix(model, x, change_maths=True).model; step(model); step(new)
+    """)
+    assert kernel.eval("kernels(new), values(new.weights[:2]) == values(model.weights[:2])") == (
+        ["cudnn"],
+        True,
+    )
+
+
+SABOTAGE = {
+    "thaws": "cell.recurrent_kernel.trainable = True",
+    "constraint": "cell.kernel.constraint = None",
+    "moves the penalty": "copy.rnn.activity_regularizer = keras.regularizers.L2(1.0)",
+    "number of parameters": "copy.other.cell._tracker.unlock(); copy.other.cell.add_weight(shape=(3,))",
+    "moves the predictions": "copy.embedding.mask_zero = False",
+    "moves the gradient": "copy.detaches = True",
+    "optimizer's state": "copy.spare[0].iterations.assign(0)",
+    "training steps": "copy.optimizer.beta_1 = 0.5",
+    "changes the dropout": "copy.other.cell.dropout = 0.5",
+}
+
+
+def test_the_trial_catches_what_an_edit_could_get_wrong(kernel):
+    only(kernel, "keras3-tensorflow", "keras3-torch")
+    kernel.run("""
+        from rnn_profiler_magic import backends
+        from rnn_profiler_magic.transfer import sandbox
+        from rnn_profiler_magic.verify.trial import Trial
+        class Net(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.embedding, self.detaches = layers.Embedding(9, 3, mask_zero=True), False
+                self.rnn = layers.RNN(layers.GRUCell(2), activity_regularizer=keras.regularizers.L2(0.5))
+                self.other = layers.GRU(2)
+            def call(self, ids):
+                hidden = self.rnn(self.embedding(ids))
+                return self.other((keras.ops.stop_gradient(hidden) if self.detaches else hidden)[:, None])
+        model = Net(); model(padded); model.compile("adam", "mse")
+        model.spare = [keras.optimizers.SGD()]; model.spare[0].iterations.assign(7)
+        model.rnn.cell.recurrent_kernel.trainable = False
+        model.rnn.cell.kernel.constraint = keras.constraints.MaxNorm(99)
+        trial = Trial(backends.flavour_of(model), model, padded[:, :2])
+    """)
+    assert kernel.eval("trial.objection(sandbox.copy(model)), trial.can_train") == (None, True)
+    sabotage = dict(SABOTAGE)
+    if kernel.flavour == "keras3-torch":
+        sabotage["within 3 training"] = "copy.zero_grad = lambda: None"
+    for complaint, line in sabotage.items():
+        kernel.run(f"copy = sandbox.copy(model); cell = copy.rnn.cell; {line}")
+        assert complaint in kernel.eval("str(trial.objection(copy))")
 
 
 def test_xla_is_turned_off_and_legacy_layers_are_converted(kernel):
@@ -187,7 +335,7 @@ def test_the_findings_line_pastes_and_a_replay_measures_that_model(kernel):
     line = kernel.eval(
         "next(x.edit for x in last_run().findings if x.id == 'cudnn-fallback')"
     ).split("`")[-2]
-    assert line.endswith("net = fix(net, rows, change_maths=True).model")
+    assert "fix(net, rows, change_maths=True); net = " in line
     kernel.run(f"""
         from rnn_profiler_magic import backends
         from rnn_profiler_magic.process.child import run_replay
@@ -201,30 +349,44 @@ ARGUMENTS = st.lists(
     st.sampled_from(
         [
             *("unroll=True", "use_bias=False", "go_backwards=True", "recurrent_dropout=0.1"),
-            *("activation='relu'", "activation=lambda v: tanh(v)", "use_cudnn=False"),
+            *("activation='relu'", "activation=lambda v: tanh(v)", "trainable=False"),
+            *("kernel_constraint='non_neg'", "activity_regularizer='l2'"),
         ]
     ),
-    max_size=2,
+    min_size=1,
+    max_size=3,
     unique_by=lambda text: text.partition("=")[0],
 ).map(", ".join)
+CELLS = st.builds(
+    "layers.{}Cell(2, {})".format,
+    st.sampled_from(["LSTM", "GRU"]),
+    st.sampled_from(["", "use_bias=False", "recurrent_regularizer='l2'"]),
+)
 LAYERS = st.builds(
     "layers.{}(2, return_sequences=True, {})".format, st.sampled_from(["LSTM", "GRU"]), ARGUMENTS
 )
-LAYERS |= LAYERS.map("layers.Bidirectional({})".format) | st.sampled_from(
-    [
-        "layers.RNN(layers.GRUCell(2, use_bias=False), return_sequences=True)",
-        "layers.RNN([layers.GRUCell(2), layers.LSTMCell(2)], return_sequences=True)",
-        "layers.SimpleRNN(2, return_sequences=True)",
-    ]
-)
+LAYERS |= CELLS.map("layers.RNN({}, return_sequences=True)".format)
+LAYERS |= LAYERS.filter(lambda text: "lambda" not in text).map("layers.Bidirectional({})".format)
+LAYERS |= st.builds("layers.RNN([{}, {}], return_sequences=True)".format, CELLS, CELLS)
+OPTIMIZERS = st.sampled_from(["SGD(0.01, momentum=0.9)", "Nadam(0.01, global_clipnorm=0.1)"])
 
 
 @pytest.mark.slow
-@settings(max_examples=8)
-@given(st.lists(LAYERS, min_size=1, max_size=2))
-def test_any_stack_keeps_its_predictions_and_each_layer_gets_cudnn_or_is_listed(kernel_of, stack):
-    kernel = kernel_of("keras3-tensorflow")
-    kernel.run(f"{SETUP}{HELPERS}model = sequential({', '.join(stack)}); fixed = fix(model, x)")
-    assert kernel.eval("gap(model, fixed.model, x, x)") < 1e-5
+@settings(max_examples=4)
+@given(st.lists(LAYERS, min_size=1, max_size=2), OPTIMIZERS)
+def test_any_stack_trains_as_before_and_each_layer_gets_cudnn_or_is_listed(
+    kernel, stack, optimizer
+):
+    kernel.run(f"""
+        is_eager = keras.backend.backend() != "jax"  # which is quicker
+        model = keras.Sequential([keras.Input((3, 3)), {", ".join(stack)}, layers.Flatten(), layers.Dense(1)])
+        model.compile(keras.optimizers.{optimizer}, "mse", run_eagerly=is_eager)
+        rows = x[:8, :3]; model.train_on_batch(rows, y[:8])
+        fixed = fix(model, rows)
+        reasons = " ".join(each.reason for each in fixed.skipped)
+    """)
     left = "{v.path for v in check(fixed.model) if v.kernel != 'cudnn'}"
     assert kernel.eval(f"sorted({left})") == kernel.eval("sorted(x.path for x in fixed.skipped)")
+    assert "The edit" not in kernel.eval("reasons")  # none has failed, or been taken back
+    if kernel.flavour != "tf_keras" or "dropout" not in str(stack):  # it does not carry those seeds
+        assert kernel.eval("gap_after_fit(model, fixed.model, rows)") < 1e-5

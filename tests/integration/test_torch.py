@@ -75,7 +75,7 @@ def test_the_preflight_finds_modules_at_any_depth_and_refuses_bad_data(kernel):
     kernel.run("tagger = nn.ModuleDict({'parts': nn.ModuleList([Net(), nn.LSTMCell(3, 2)])})")
     report = kernel.run("%rnncheck tagger x").report
     assert "tagger/parts/0/rnn (LSTM) ✓ cuDNN" in report
-    assert "`nn.LSTM(3, 2)`" in report
+    assert "`nn.LSTM(3, 2, batch_first=True)`" in report
     assert "1 of 2 recurrent layers" in kernel.attempt("assert_cudnn(tagger)").traceback
     off = "with torch.backends.cudnn.flags(enabled=False): assert_cudnn(Net())"
     assert "cudnn.enabled = True" in kernel.attempt(off).traceback

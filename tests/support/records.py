@@ -4,7 +4,7 @@ import dataclasses
 
 from rnn_profiler_magic.api.run import Run
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.record.layers import LayerCost, LayerFacts, Survey
+from rnn_profiler_magic.record.layers import LayerCost, LayerFacts, Names, Survey
 from rnn_profiler_magic.record.record import Record
 
 GIB = 2**30
@@ -70,6 +70,7 @@ def events(
             jit_compile=False,
             run_eagerly=False,
             layers=tuple([layer()] if layers is None else layers),
+            names=Names("model", "x", "y"),
         )
         yield e.Surveyed(0.1, 1, "model", dataclasses.replace(found, **survey or {}))
     started = e.FitStarted(

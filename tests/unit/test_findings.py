@@ -254,14 +254,51 @@ def test_each_layer_is_blamed_for_its_own_cause():
     assert re.search(
         r"`model/a`: `recurrent_dropout=0.2`.* `model/b`: `activation=", found.evidence
     )
-    assert found.edit.endswith("model = fix(model, change_maths=True).model`")
+    assert "fixed = fix(model, change_maths=True); model = fixed.model" in found.edit
+
+
+def cell_layer(**changes):
+    facts = {"class_name": "RNN", "family": "cell", "cell_name": "LSTMCell", "reaches_cudnn": False}
+    return layer("model/rnn", **facts | changes)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"layers": [layer(family="simple", reaches_cudnn=False)]},
+        {"layers": [cell_layer(cell_name="LSTMCell, LSTMCell", return_state=True)]},
+        {"layers": [cell_layer(cell_name="GRUCell")], "survey": {"flavour": "keras3-jax"}},
+        {"layers": [cell_layer(masked=True)], "survey": {"flavour": "keras3-torch"}},
+        # These masks come from a dataset, which `pad_right` cannot mend.
+        {"layers": [cell_layer(masked=True, mask_scans=masked(1, 0, 0)[0].mask_scans)]},
+    ],
+)
+def test_no_call_is_promised_where_it_would_not_get_cudnn(options):
+    assert "fix(" in finding("no-cudnn-kernel", layers=[cell_layer()]).edit
+    assert "fix(" not in finding("no-cudnn-kernel", **options).edit
+
+
+def test_an_edit_that_moves_the_predictions_only_on_a_gpu_changes_the_maths():
+    unrolled = {"reaches_cudnn": False, "unusual": (("unroll", "True"),), "masked": True}
+    assert not finding("cudnn-fallback", layers=[layer(**unrolled)]).changes_maths
+    found = finding("cudnn-fallback", layers=[layer(**unrolled, moves_on_cudnn=0.25)])
+    assert (found.changes_maths, "change_maths=True" in found.edit) == (True, True)
+    assert "by 0.25" in found.evidence
+
+
+@pytest.mark.parametrize(
+    ("epochs", "is_offered"), [(1, False), (4, False), (None, False), (10, True)]
+)
+def test_validating_less_often_is_offered_only_where_it_would_still_validate(epochs, is_offered):
+    found = finding("slow-validation", fit={"epochs": epochs}, **CASES["slow-validation"][0])
+    assert ("validation_freq" in found.edit) == is_offered
 
 
 def test_after_compare_a_finding_has_its_gain_and_the_winner_its_code():
     rows = [records.measured("as it is", 1.0, 1.0), records.measured("batch=64", 31.0, 31.0)]
     run = records.run(fit={"batch_size": 2}, extra=[records.ended(6.0, "ok", True), *rows])
     assert run.findings[0].evidence.endswith("31 times faster.")
-    assert "model.fit(x, y, batch_size=64)" in str(run)
+    assert "pass batch_size=64" in str(run)
 
 
 def test_the_headline_names_the_first_finding():

@@ -42,6 +42,12 @@ def test_lists_nan_and_long_rows():
     assert pad_right(np.arange(256)[None]).tolist() == [[*range(1, 256), 0]]
 
 
+@pytest.mark.parametrize("kind", [float, np.float64, np.float32])
+def test_the_value_is_taken_in_the_datas_own_precision(kind):
+    moved = pad_right(np.array([[0.1, 0.1, 5.0]], "float32"), kind(0.1))
+    assert moved.tolist() == np.array([[5.0, 0.1, 0.1]], "float32").tolist()
+
+
 def test_empty_rows_and_holes_are_named():
     with pytest.warns(UserWarning) as said:
         pad_right([[0, 1, 0], [0, 0, 0], [1, 0, 2]])
