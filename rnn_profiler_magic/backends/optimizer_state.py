@@ -75,13 +75,15 @@ def renewed(model: Any, moves: Sequence[Move]) -> Iterator[tuple[Any, Any]]:
 
 
 def _copy_counters(old: Any, new: Any) -> None:
-    """Variables that belong to no single weight, such as the step count and the loss scale."""
+    """Numbers that belong to no single weight, such as the step count and the loss scale."""
     for name, target in list(vars(new).items()):
         source = vars(old).get(name)
         if name == "_loss_scale":  # Keras 2 keeps that in an object of its own
             _copy_counters(source, target)
         elif hasattr(target, "shape") and hasattr(source, "assign"):
             target.assign(feeds.value_of(source))
+        elif type(target) is type(source) is int:
+            vars(new)[name] = source
 
 
 def _like(old: Any) -> Any:

@@ -50,7 +50,7 @@ class Fixer:
         self._flavour, self._model, self._survey = flavour, model, survey
         self._looked_at = looked_at
         self._sample = sample = predictions.sample_of(flavour, model, looked_at, survey)
-        self._trial = sample and Trial(flavour, model, sample.inputs, sample.targets)
+        self._trial = Trial(flavour, model, sample.inputs, sample.targets) if sample else None
 
     def run(self, change_maths: bool) -> Fixed:
         plan, skipped = planning.planned(self._survey, change_maths)
@@ -131,10 +131,14 @@ class Fixer:
         fixed.is_on_made_up_rows = sample.is_made_up
         fixed.was_trained = bool(_exact(fixed.edits)) and self._trial.can_train
         before = Predictions(self._flavour, self._model, sample, self._survey)
+        on_cudnn = predictions.differing_on_cudnn(fixed.survey)
+        is_all_tried = fixed.was_trained and _exact(fixed.edits) == fixed.edits
+        if is_all_tried and not (fixed.needs_right_padding or on_cudnn or before.on_cudnn):
+            fixed.difference = self._trial.latest_move
+            return
         if fixed.needs_right_padding:
             sample = predictions.right_padded(sample, self._survey)
         with faults.expected():  # such as a model that needs more than its inputs
-            on_cudnn = predictions.differing_on_cudnn(fixed.survey)
             fixed.difference = before.moved_by(fixed.model, sample, on_cudnn)
 
 

@@ -107,7 +107,8 @@ def _with_padding(sample: Sample, survey: Survey) -> Sample:
 
 
 def right_padded(sample: Sample, survey: Survey) -> Sample:
-    leaves, moved, origins = feeds.leaves(sample.inputs), [], None
+    leaves, origins = feeds.leaves(sample.inputs), None
+    moved: list[int] = []
     for position, value in _padding_values(sample, survey).items():
         is_real = padding.real_timesteps(leaves[position], value)
         if (is_real[:, 1:] > is_real[:, :-1]).any():

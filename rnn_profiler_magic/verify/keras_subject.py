@@ -17,7 +17,7 @@ from rnn_profiler_magic.common.quiet import without_warnings_logged
 from rnn_profiler_magic.transfer import sandbox
 from rnn_profiler_magic.verify.subject import Result, Subject, Weight, rounding_of
 
-_EAGER_TIMESTEPS = 40  # beyond this, tracing takes less time than it saves
+_EAGER_TIMESTEPS = 16  # beyond this, tracing takes less time than it saves
 _DROPOUT = ("rate", "dropout", "recurrent_dropout")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from rnn_profiler_magic.backends.passes import Pass
@@ -28,15 +29,12 @@ class TorchSubject(Subject):
             passes.stop_borrowing(copy)
             self.dropout_rates = sorted(filter(None, map(_dropout_rate, copy.modules())))
             _prepare(copy)
-            batch = dry_run.as_tensors(batch, copy)
-            if any(map(torch.nn.parameter.is_lazy, copy.parameters())):
-                dry_run.call_once(copy, batch)
+            with self._keeping_attributes():  # lazy modules make their weights now
+                self.inputs = dry_run.call_once(copy, dry_run.as_tensors(batch, copy))
             tensors = [*copy.named_parameters(), *copy.named_buffers()]
             owners = dict(copy.named_modules(remove_duplicate=False))
             self.weights = [_weight(owners, name, tensor) for name, tensor in tensors]
             self._trainable = [tensor for _, tensor in tensors if tensor.requires_grad]
-            with self.keeping_states(), self._keeping_attributes():
-                self.inputs = dry_run.call_once(copy, batch)
         dtypes = (str(each.dtype).removeprefix("torch.") for each in copy.parameters())
         self.rounding = rounding_of(dtypes, any(each.is_cuda for each in copy.parameters()))
 
@@ -56,15 +54,19 @@ class TorchSubject(Subject):
 
     def suspects(self) -> dict[str, Callable[[], object]]:
         layers = [x for x in self._model.modules() if isinstance(x, torch.nn.RNNBase)]
-        if not layers:
-            return {}
         value = not all(layer.batch_first for layer in layers)
-        return {f"batch_first={value}": lambda: [setattr(x, "batch_first", value) for x in layers]}
+
+        def flip() -> None:
+            for layer in layers:
+                layer.batch_first = value
+
+        return {f"batch_first={value}": flip} if layers else {}
 
     @contextlib.contextmanager
     def _keeping_attributes(self) -> Iterator[None]:
         """A model may keep its hidden state from one call to the next."""
-        holders = [own for x in self._model.modules() for own in (vars(x), x._buffers)]
+        made = (x for x in self._model.modules() if not isinstance(x, LazyModuleMixin))
+        holders = [own for module in made for own in (vars(module), module._buffers)]
         saved = [dict(own) for own in holders]
         try:
             yield

@@ -11,6 +11,7 @@ import numpy as np
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.verify import differences, pairing, training
+from rnn_profiler_magic.verify.differences import Difference
 from rnn_profiler_magic.verify.keras_subject import KerasSubject
 from rnn_profiler_magic.verify.pairing import Pairing
 from rnn_profiler_magic.verify.reference import PENALTY, Reference
@@ -26,6 +27,7 @@ class Trial:
 
     def __init__(self, flavour: Flavour, model: Any, inputs: Any, targets: Any = None) -> None:
         self._flavour, self._model, self._inputs, self._targets = flavour, model, inputs, targets
+        self.latest_move: Difference | None = None  # of the predictions
 
     def objection(self, edited: Any, only_predictions: bool = False) -> str | None:
         """How the edited model differs, as words to follow "it". Raises what that model raises."""
@@ -37,7 +39,8 @@ class Trial:
             return "changes the dropout"
         if reference := self._reference:
             result = subject.run(self._inputs)
-            if not (moved := reference.of_outputs(result)).is_noise:
+            self.latest_move = moved = reference.of_outputs(result)
+            if not moved.is_noise:
                 what = PENALTY if moved.where == PENALTY else "the predictions"
                 return f"moves {what} by {moved.largest:.2g}"
             if not (

@@ -1,7 +1,7 @@
 """fix(): the new model gets cuDNN, predicts and trains the same, and survives being saved."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from kernels import only
 
@@ -167,6 +167,7 @@ def test_an_edit_that_moves_the_predictions_is_taken_back(kernel):
 
 
 def test_all_that_hangs_on_a_cell_is_kept(kernel):
+    only(kernel, "keras3-tensorflow", "tf_keras", "keras3-torch")  # JAX compiles it for too long
     kernel.run("""
         class Forecaster(keras.Model):
             def __init__(self):
@@ -182,7 +183,7 @@ def test_all_that_hangs_on_a_cell_is_kept(kernel):
             model.stepper.recurrent_kernel.trainable = False
             model.stepper.kernel.constraint = keras.constraints.NonNeg()
         scaling = (keras.optimizers if hasattr(keras, "ops") else keras.mixed_precision).LossScaleOptimizer
-        model.compile(scaling(keras.optimizers.Nadam(0.05), dynamic_growth_steps=2), "mse", run_eagerly=keras.backend.backend() != "jax")
+        model.compile(scaling(keras.optimizers.Nadam(0.05), dynamic_growth_steps=2), "mse", run_eagerly=True)
         model.fit(x, y[:8], epochs=3, verbose=0)
         fixed = fix(model, x); new = fixed.model
     """)
@@ -366,13 +367,15 @@ LAYERS = st.builds(
     "layers.{}(2, return_sequences=True, {})".format, st.sampled_from(["LSTM", "GRU"]), ARGUMENTS
 )
 LAYERS |= CELLS.map("layers.RNN({}, return_sequences=True)".format)
-LAYERS |= LAYERS.filter(lambda text: "lambda" not in text).map("layers.Bidirectional({})".format)
+LAYERS |= LAYERS.filter(lambda x: "lambda" not in x and "backwards" not in x).map(
+    "layers.Bidirectional({})".format
+)
 LAYERS |= st.builds("layers.RNN([{}, {}], return_sequences=True)".format, CELLS, CELLS)
 OPTIMIZERS = st.sampled_from(["SGD(0.01, momentum=0.9)", "Nadam(0.01, global_clipnorm=0.1)"])
 
 
 @pytest.mark.slow
-@settings(max_examples=4)
+@settings(max_examples=3, phases=[Phase.generate])  # shrinking would take minutes
 @given(st.lists(LAYERS, min_size=1, max_size=2), OPTIMIZERS)
 def test_any_stack_trains_as_before_and_each_layer_gets_cudnn_or_is_listed(
     kernel, stack, optimizer

@@ -10,7 +10,12 @@ from places import ROOT
 
 EXPECTED = {
     "1-quick-start": ["generic (fell back)", "optimizer steps: 565", "2 of 2 recurrent layers"],
-    "2-which-layers-get-cudnn": ["no cuDNN kernel", "error on a GPU"],
+    "2-which-layers-get-cudnn": [
+        "no cuDNN kernel",
+        "error on a GPU",
+        "fixed = fix(model)",
+        "The same outputs and gradients",
+    ],
     "3-surviving-a-crash": [
         "[native-abort]",
         "steps in the model: 0",

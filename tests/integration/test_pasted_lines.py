@@ -5,6 +5,7 @@ import re
 
 import pytest
 import records
+from kernels import only
 from records import layer
 
 from rnn_profiler_magic.record import events as e
@@ -149,6 +150,7 @@ def test_the_preflight_offers_a_line_for_each_label(kernel):
 
 
 def test_the_code_for_a_variant_keeps_the_objective(flavoured):
+    only(flavoured, "keras3-tensorflow", "tf_keras", "keras3-torch")  # JAX compiles it for too long
     cell = """
 x, y = x[:8], y[:8]
 m = sequential(layers.GRU(2), loss_weights=[0.01], metrics=["mae"]); m.fit(x, y, batch_size=2, verbose=0)
