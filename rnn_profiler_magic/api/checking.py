@@ -10,6 +10,7 @@ from rnn_profiler_magic import backends
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.feeds import Feed
+from rnn_profiler_magic.common import own_work
 from rnn_profiler_magic.cudnn import surveying, verdicts
 from rnn_profiler_magic.cudnn.surveying import Data, look_at, names_of
 from rnn_profiler_magic.cudnn.verdicts import Verdict
@@ -58,6 +59,7 @@ def _verdicts(found: Survey) -> Verdicts:
     return result
 
 
+@own_work.unwatched()
 def surveyed(
     model: Any, data: Any, bad_data: type[ValueError] = ValueError, measures_padding: bool = True
 ) -> tuple[Survey, list[tuple[Feed, Any]]]:

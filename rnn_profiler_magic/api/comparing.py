@@ -9,7 +9,7 @@ from typing import Any
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Displayable
-from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common import own_work, words
 from rnn_profiler_magic.cudnn import predictions, probe, surveying
 from rnn_profiler_magic.findings import variants
 from rnn_profiler_magic.report import document as d
@@ -126,6 +126,7 @@ def _listed(weights: Sequence[Weight]) -> str:
     return ", ".join(names[:_MOST_NAMES]) + more
 
 
+@own_work.unwatched()
 def compare(before: Any, after: Any, data: Any) -> ModelComparison:
     """Measure whether two models give the same outputs and gradients, and which is faster.
 

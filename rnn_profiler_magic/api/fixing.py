@@ -12,7 +12,7 @@ import numpy as np
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Displayable
-from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common import own_work, words
 from rnn_profiler_magic.cudnn import fixing, padding, planning, reasons, source_lines, verdicts
 from rnn_profiler_magic.cudnn.edits import Edit
 from rnn_profiler_magic.record.layers import Survey
@@ -129,6 +129,7 @@ def _applied(model: Any, edit: Edit, before: Survey) -> Applied:
     return Applied(edit.layer, text, source, edit.changes_maths or is_moved)
 
 
+@own_work.unwatched()
 def fix(model: Any, data: Any = None, *, change_maths: bool = False) -> Fix:
     """Make a new model that gets cuDNN, with the same weights and optimizer state.
 

@@ -8,11 +8,12 @@ from typing import Any
 from rnn_profiler_magic import backends
 from rnn_profiler_magic.backends import model_tree
 from rnn_profiler_magic.backends.flavour import Flavour
-from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common import faults, own_work
 from rnn_profiler_magic.cudnn import edits, predictions, surveying
 from rnn_profiler_magic.record.layers import Survey
 
 
+@own_work.unwatched()
 def portable(model: Any) -> Any:
     """A model that predicts without a GPU what this one does with one, and has no cuDNN op in it.
 

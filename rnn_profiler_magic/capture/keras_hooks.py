@@ -20,7 +20,7 @@ from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.keras_calls import KerasCalls, Proceed
 from rnn_profiler_magic.capture.keras_fit import Fit, Fits
 from rnn_profiler_magic.capture.recorder import Recorder
-from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common import faults, own_work
 from rnn_profiler_magic.record.events import Environment, Way
 
 _EVENTS = (
@@ -147,7 +147,7 @@ def _event_hook(name: str, original: Any) -> Any:
 def _call_hook(package: str, original: Any, handle: Handler) -> Any:
     @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
-        if _active is None or _active.calls.is_off:
+        if _active is None or _active.calls.is_off or own_work.is_under_way():
             return original(*args, **options)
         return handle(
             _active.calls, _active.flavours[package], functools.partial(original, *args, **options)

@@ -15,7 +15,10 @@ def of_layer(model: Any, path: str) -> str:
     both = [] if holder is None else model_tree.directions(holder)
     if both and type(both[0]) is type(both[1]) and both[0].units == both[1].units:
         return f"keras.layers.Bidirectional({_call(both[0])})"
-    return ", ".join(_call(layer) for _, layer in model_tree.recurrent(layers[path]))
+    parts = [layer for _, layer in model_tree.recurrent(layers[path])]
+    calls = ", ".join(_call(layer, writes_zeros=layer.zero_output_for_mask) for layer in parts)
+    is_handed_its_mask = len(parts) > 1 and not model_tree.is_a(layers[path], "Sequential")
+    return f"{calls}  # and pass the mask to each" if is_handed_its_mask else calls
 
 
 def of_portable(model: str, target: str = "without_cudnn") -> str:
@@ -28,7 +31,7 @@ def is_made_by_users_code(model: Any, path: str) -> bool:
     return any(is_users(type(holder).__module__) for holder in holders)
 
 
-def _call(layer: Any) -> str:
+def _call(layer: Any, writes_zeros: bool = False) -> str:
     base: Any = model_tree.keras_class(layer)
     arguments = [str(layer.units)]
     for name, parameter in inspect.signature(base.__init__).parameters.items():
@@ -37,6 +40,10 @@ def _call(layer: Any) -> str:
             arguments += _object(name, value, parameter.default)
         elif name != "units" and isinstance(value, int | float) and value != parameter.default:
             arguments.append(f"{name}={value!r}")
+    if writes_zeros:
+        arguments.append("zero_output_for_mask=True")
+    if not layer.trainable:
+        arguments.append("trainable=False")
     name = f"keras.layers.{base.__name__}" if type(layer) is base else type(layer).__name__
     return f"{name}({', '.join(arguments)})"
 

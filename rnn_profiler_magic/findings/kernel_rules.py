@@ -62,7 +62,10 @@ def _cost(training: Training, found: list[Verdict]) -> str:
 
 def mask_rejected(summary: Summary, training: Training) -> Finding | None:
     hit = [
-        v for v in verdicts.of_training(training) if any(r.id == "mask-rejected" for r in v.reasons)
+        v
+        for v in verdicts.of_training(training)
+        # Where there is no kernel, the masks are not the cause, and that finding covers them.
+        if any(r.id == "mask-rejected" for r in v.reasons) and v.reasons[0].id != "no-kernel"
     ]
     if not hit:
         return None

@@ -13,6 +13,7 @@ from rnn_profiler_magic.backends import feeds, model_tree
 from rnn_profiler_magic.backends.dispatch import Dispatch
 from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.backends.passes import Pass
+from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.quiet import without_warnings_logged
 from rnn_profiler_magic.transfer import sandbox
 from rnn_profiler_magic.verify.subject import Result, Subject, Weight, rounding_of
@@ -49,7 +50,8 @@ class KerasSubject(Subject):
                 if path in as_on_cudnn:
                     vars(layer)["zero_output_for_mask"] = layer.return_sequences
             if not all(layer.built for _, layer in model_tree.walk(copy)):
-                copy(self.tensors(inputs))
+                with faults.expected():  # a pass will meet the error again
+                    copy(self.tensors(inputs))
         self.is_eager = bool(getattr(copy, "_run_eagerly", False)) or (
             not as_it_is and flavour.passes.has_quick_eager_mode and _is_brief(copy, inputs)
         )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rnn_profiler_magic.backends import feeds, model_tree, optimizer_state
+from rnn_profiler_magic.verify import differences
 from rnn_profiler_magic.verify.keras_subject import KerasSubject
 from rnn_profiler_magic.verify.subject import Weight
 
@@ -16,15 +18,15 @@ STEPS = 3
 
 class Trained(NamedTuple):
     optimizer_state: list[Any]  # as it was before the first step
-    losses: Any  # of each step
-    starts: dict[Weight, Any]
+    loss: Any  # the mean of the steps
+    sizes: dict[Weight, float]  # the largest value of each weight, before the first step
     changes: dict[Weight, Any]
 
 
 def trained(subject: KerasSubject, targets: Any) -> Trained:
     """It uses the subject up. One that was never compiled gets plain SGD and the squared error."""
     model, keras, editor = subject.model, subject.flavour.keras, subject.flavour.editor
-    starts = {x: x.read().astype("float64") for x in subject.weights if x.is_float}
+    starts = {x: x.read() for x in subject.weights if x.is_float}
     state = [x for each in optimizer_state.held_by(model) for x in _values_of(each)]
     for _, layer in model_tree.recurrent(model):
         for _, part in model_tree.walk(layer):  # kernels draw their dropout in different ways
@@ -36,11 +38,17 @@ def trained(subject: KerasSubject, targets: Any) -> Trained:
             editor.turn_xla_off(model)
         editor.set_steps_per_execution(model, 1)
         model.run_eagerly = subject.is_eager
-        batch = [feeds.map_nest(feeds.for_keras, each) for each in (subject.inputs, targets)]
-        logs = [keras.Model.train_on_batch(model, *batch, return_dict=True) for _ in range(STEPS)]
-    losses = np.array([each.get("loss", 0.0) for each in logs], "float64")
-    changes = {weight: weight.read().astype("float64") - start for weight, start in starts.items()}
-    return Trained(state, losses, starts, changes)
+        batches = feeds.map_nest(_repeated, (subject.inputs, targets))
+        fit = inspect.unwrap(keras.Model.fit)  # or a tracker's autolog would record these steps
+        history = fit(model, *batches, feeds.rows_in(subject.inputs), verbose=0, shuffle=False)
+    loss = np.asarray(history.history.get("loss", [0.0])[0], "float64").mean()
+    changes = {weight: weight.read() - start for weight, start in starts.items()}
+    sizes = {weight: differences.size(start) for weight, start in starts.items()}
+    return Trained(state, loss, sizes, changes)
+
+
+def _repeated(array: Any) -> Any:
+    return feeds.for_keras(np.concatenate([array] * STEPS))
 
 
 def _values_of(optimizer: Any) -> list[Any]:

@@ -78,7 +78,7 @@ class Trial:
             with faults.expected():
                 subject = self._subject(self._model)
                 found = training.trained(subject, targets)
-                if np.isfinite(found.losses[0]):
+                if np.isfinite(found.loss):
                     return targets, subject, found
         return None
 
@@ -99,19 +99,19 @@ class Trial:
             return "changes the optimizer's state"
         partners = pairing.paired(original.weights, subject.weights).pairs
         share = max(_LEAST_SHARE, _MARGIN * original.rounding)
-        found = {"the loss": differences.gap(old.losses, new.losses)}
-        allowed = {"the loss": _MARGIN**2 * original.rounding * differences.size(old.losses)}
+        found = {"the loss": differences.gap(old.loss, new.loss)}
+        allowed = {"the loss": _MARGIN**2 * original.rounding * differences.size(old.loss)}
         for weight, change in old.changes.items():
             name = f"`{weight.name}`"
             found[name] = differences.gap(change, new.changes[partners[weight]])
             allowed[name] = share * differences.size(change)
-            allowed[name] += _RESOLUTION * differences.size(old.starts[weight])
+            allowed[name] += _RESOLUTION * old.sizes[weight]
         if not differences.beyond(found, allowed).is_noise:  # only now is the noise worth its time
             nudged = self._nudged_training
             noise = map(
                 differences.gap,
-                (old.losses, *old.changes.values()),
-                (nudged.losses, *nudged.changes.values()),
+                (old.loss, *old.changes.values()),
+                (nudged.loss, *nudged.changes.values()),
             )
             for name, own in zip(found, noise, strict=True):
                 allowed[name] += _MARGIN * own if math.isfinite(own) else 0.0

@@ -49,8 +49,10 @@ def test_a_right_rewrite_of_a_loop_is_the_same_and_nothing_is_changed(torch_kern
         def state():
             tensors = [torch.get_rng_state(), *old.parameters(), *new.parameters()]
             return [(t.tolist(), t.grad) for t in tensors], old.training, new.training
-        before = state(); found = compare(old, new, batches())
+        before = state()
     """)
+    torch_kernel.run("%%rnnprofile --in-process\nfound = compare(old, new, batches())")
+    assert torch_kernel.eval("last_run().layers") == []  # the copies' passes are not the cell's
     assert torch_kernel.eval("found.is_same, bool(found), before == state()") == (True,) * 3
     assert torch_kernel.eval("max(found.max_difference, found.max_gradient_difference)") < 1e-6
     assert torch_kernel.eval(
@@ -146,6 +148,15 @@ def test_keras_models_that_were_built_apart(flavoured):
     assert flavoured.eval("other.is_same, other.max_gradient_difference > 1e-3") == (False, True)
     assert "penalties" in flavoured.eval("repr(other)")
     assert "Gradients" in flavoured.run("same").of("execute_result")[0]["data"]["text/html"]
+
+
+def test_a_profiled_cell_does_not_record_the_trials(kernel):
+    kernel.run(
+        "from rnn_profiler_magic import compare, fix; old = sequential(layers.GRU(1, unroll=True))"
+    )
+    reply = kernel.run("%%rnnprofile --in-process\nsame = compare(old, fix(old).model, x).is_same")
+    assert kernel.eval("same, last_run().layers") == (True, [])
+    assert "did not call fit or run a model" in reply.report
 
 
 def test_bad_input_is_named(kernel):

@@ -50,7 +50,12 @@ m = masked(layers.RNN(layers.GRUCell(2)))
 m.fit(tok[:16], labels[:16], validation_data=(tok[16:], labels[16:]), verbose=0)
 """,
         ("m", "tok"),
-        {"no-cudnn-kernel": (False, ["cudnn"]), "mask-rejected": (False, ["generic"])},
+        {"no-cudnn-kernel": (False, ["cudnn"])},
+    ),
+    "only the padding": (
+        TOKENS + "m = masked(layers.GRU(2)); m.fit(tok[:16], labels[:16], verbose=0)",
+        ("m", "tok"),
+        {"mask-rejected": (False, ["cudnn"])},
     ),
     "made in a function": (
         """

@@ -17,6 +17,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import dataloader
 
 from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.common import own_work
 
 Proceed = functools.partial[Any]
 
@@ -64,7 +65,7 @@ def wrapping(owner: Any, name: str, handle: Callable[[Proceed], Any]) -> Iterato
 
     @functools.wraps(original)
     def hook(*args: Any, **options: Any) -> Any:
-        if torch.compiler.is_compiling() or not active:
+        if torch.compiler.is_compiling() or not active or own_work.is_under_way():
             return original(*args, **options)
         return active[0](functools.partial(original, *args, **options))
 
@@ -80,11 +81,12 @@ def wrapping(owner: Any, name: str, handle: Callable[[Proceed], Any]) -> Iterato
 def _on_every_module(listener: Listener) -> Iterator[None]:
     # torch.compile traces these too, and must find nothing to do in them.
     def before(module: Any, args: Any) -> None:
-        if not torch.compiler.is_compiling():
+        if not (torch.compiler.is_compiling() or own_work.is_under_way()):
             listener.before_module(module)
 
     def after(module: Any, args: Any, *rest: Any) -> None:
-        if not torch.compiler.is_compiling():  # after an exception, torch passes no keywords
+        if not (torch.compiler.is_compiling() or own_work.is_under_way()):
+            # After an exception, torch passes no keywords.
             listener.after_module(module, args, rest[0] if len(rest) > 1 else {}, rest[-1])
 
     register = torch_module.register_module_forward_hook
