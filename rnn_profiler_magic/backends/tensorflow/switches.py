@@ -1,4 +1,4 @@
-"""TensorFlow's global switches. A test goes through its API, and fails on one that is not here."""
+"""TensorFlow's global switches. A notebook that sets any other runs in the kernel."""
 
 from __future__ import annotations
 
@@ -15,8 +15,6 @@ from rnn_profiler_magic.common.recipe import Setting
 
 # Each setter in `tf.config`, with its getter.
 _CALLED = {
-    "threading.set_intra_op_parallelism_threads": "threading.get_intra_op_parallelism_threads",
-    "threading.set_inter_op_parallelism_threads": "threading.get_inter_op_parallelism_threads",
     "run_functions_eagerly": "functions_run_eagerly",
     "experimental.enable_tensor_float_32_execution": (
         "experimental.tensor_float_32_execution_enabled"
@@ -36,10 +34,13 @@ def plain() -> list[Setting]:
             lambda: dict(context.context()._optimizer_experimental_options),
             tf.config.optimizer.set_experimental_options,
         ),
+        **{
+            f"config.threading.set_{name}": _context_field(name)
+            for name in ("intra_op_parallelism_threads", "inter_op_parallelism_threads")
+        },
         "config.optimizer.set_jit": _context_field("optimizer_jit"),
         "config.set_soft_device_placement": _context_field("soft_device_placement"),
         "config.experimental.set_device_policy": _context_field("device_policy"),
-        "config.experimental.enable_mlir_bridge": _context_field("enable_mlir_bridge"),
         "debugging.set_log_device_placement": _context_field("log_device_placement"),
         "debugging.enable_traceback_filtering": toggle(
             tf.debugging,
