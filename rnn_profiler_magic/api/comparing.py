@@ -154,7 +154,10 @@ def _measured(before: Any, after: Any, subject_of: Callable[[Any], Subject]) -> 
     try:
         return comparison.compared(reference, subject_of(after))
     except Exception as error:
-        return probe.telling_line(error)
+        cause = probe.telling_line(error)
+    if "could not cross" in cause:  # which says nothing about what the model computes
+        raise ValueError(f"the second model cannot be copied: {cause}")
+    return cause
 
 
 def _of_torch(before: Any, after: Any, data: Any) -> ModelComparison:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 from rnn_profiler_magic.backends.passes import Pass
-from rnn_profiler_magic.backends.plain_torch import dry_run
+from rnn_profiler_magic.backends.plain_torch import dry_run, modules
 from rnn_profiler_magic.backends.torch import passes
 from rnn_profiler_magic.transfer import sandbox
 from rnn_profiler_magic.verify.subject import Result, Subject, Weight, rounding_of
@@ -25,7 +26,7 @@ class TorchSubject(Subject):
     def __init__(self, model: Any, batch: Any) -> None:
         """Raises what the model raises for this batch."""
         with sandbox.leaving_no_trace():
-            self._model = copy = sandbox.sealed_copy(model, lambda obj: False)
+            self._model = copy = _copy_of(model)
             passes.stop_borrowing(copy)
             self.dropout_rates = sorted(filter(None, map(_dropout_rate, copy.modules())))
             _prepare(copy)
@@ -65,7 +66,8 @@ class TorchSubject(Subject):
     @contextlib.contextmanager
     def _keeping_attributes(self) -> Iterator[None]:
         """A model may keep its hidden state from one call to the next."""
-        made = (x for x in self._model.modules() if not isinstance(x, LazyModuleMixin))
+        others = (LazyModuleMixin, torch.jit.ScriptModule)
+        made = (x for x in self._model.modules() if not isinstance(x, others))
         holders = [own for module in made for own in (vars(module), module._buffers)]
         saved = [dict(own) for own in holders]
         try:
@@ -74,6 +76,18 @@ class TorchSubject(Subject):
             for own, values in zip(holders, saved, strict=True):
                 own.clear()
                 own.update(values)
+
+
+def _copy_of(model: Any) -> Any:
+    """Only torch itself can copy compiled code."""
+    parts = model.modules()
+    if any(isinstance(x, torch.jit.ScriptModule) or modules.is_compiled(x) for x in parts):
+        copy = deepcopy(model)
+        for weight in copy.parameters():
+            if weight.grad_fn:  # a scripted module's copy would send its gradients to the original
+                weight.detach_().requires_grad_()
+        return copy
+    return sandbox.sealed_copy(model, lambda obj: False)
 
 
 def _prepare(copy: Any) -> None:
@@ -96,10 +110,11 @@ def _dropout_rate(module: Any) -> float:
 
 def _weight(owners: dict[str, Any], name: str, tensor: Any) -> Weight:
     path, _, own_name = name.rpartition(".")
-    kind = next(cls for cls in type(owners[path]).__mro__ if cls.__module__.startswith("torch."))
+    bases = (x.__name__ for x in type(owners[path]).__mro__ if x.__module__.startswith("torch."))
+    kind = getattr(owners[path], "original_name", None) or next(bases)  # of a scripted module
     return Weight(
         name=name.replace("_orig_mod.", ""),
-        role=f"{kind.__name__.removesuffix('Cell')} {_LAYER_ENDING.sub('', own_name)}",
+        role=f"{kind.removesuffix('Cell')} {_LAYER_ENDING.sub('', own_name)}",
         shape=tuple(tensor.shape),
         is_float=tensor.is_floating_point() and not tensor.is_sparse,
         is_trainable=tensor.requires_grad,

@@ -82,6 +82,13 @@ def test_a_wrong_rewrite_is_told_what_differs(torch_kernel, rewrite, complaint):
 
 
 @pytest.mark.slow
+def test_a_compiled_rewrite_is_compared_as_it_is(torch_kernel):
+    torch_kernel.run("new = [torch.compile(Whole(), backend='eager'), torch.jit.trace(Whole(), x)]")
+    assert torch_kernel.eval("[compare(Loop(), each, x).is_same for each in new]") == [True, True]
+    assert torch_kernel.eval("{w.grad for each in new for w in each.parameters()}") == {None}
+
+
+@pytest.mark.slow
 def test_kept_states_lazy_modules_and_borrowed_weights(torch_kernel):
     torch_kernel.run("""
         table = np.ones((2**20 + 1, 8), "float32")  # too large for a sealed copy to duplicate

@@ -81,7 +81,9 @@ def call_once(model: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
 
 def _calls(model: Any, batch: Any) -> list[tuple[Any, dict[str, Any]]]:
     """Nothing says where the inputs end and the targets begin, so the likeliest comes first."""
-    parameters = inspect.signature(model.forward).parameters
+    parameters: Mapping[str, inspect.Parameter] = {}
+    if not isinstance(model, torch.jit.ScriptModule):  # whose methods have no signature
+        parameters = inspect.signature(model.forward).parameters
     if isinstance(batch, Mapping):
         named = {name: value for name, value in batch.items() if name in parameters}
         return [((), named)] * bool(named) + [((batch,), {})]
