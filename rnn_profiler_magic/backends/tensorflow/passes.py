@@ -26,7 +26,7 @@ class TensorFlowPasses(Passes):
             weights = model.trainable_variables if with_gradients else []
             return Pass(outputs, penalty, list(map(_dense, tape.gradient(loss, weights))))
 
-        return run if is_eager else tf.function(run, jit_compile=uses_xla, autograph=False)
+        return run if is_eager else tf.function(run, jit_compile=uses_xla)
 
     def restart_random_ops(self) -> None:
         tf.random.set_seed(0)
