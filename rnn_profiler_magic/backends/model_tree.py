@@ -41,6 +41,11 @@ def recurrent(model: Any) -> list[tuple[str, Any]]:
     return [pair for pair in walk(model) if is_a(pair[1], "RNN")]
 
 
+def states(model: Any) -> list[Any]:
+    """The variables that its stateful layers carry from one call to the next."""
+    return feeds.leaves([list(x.states) for _, x in recurrent(model) if x.stateful and x.built])
+
+
 def weight_shapes(layer: Any) -> list[tuple[int, ...]]:
     """Keras 2 lists lookup tables among the weights, and they have no shape."""
     return [tuple(weight.shape) for weight in layer.weights if hasattr(weight, "shape")]
