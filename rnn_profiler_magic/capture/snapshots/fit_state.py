@@ -39,7 +39,9 @@ class FitState:
         self.history["history"] = {name: list(x) for name, x in earlier["history"].items()}
 
     def note_params(self, params: dict[str, Any]) -> None:
-        self.history["params"] = {k: v if v is None or isinstance(v, str) else int(v) for k, v in params.items()}
+        self.history["params"] = {
+            k: v if v is None or isinstance(v, str) else int(v) for k, v in params.items()
+        }
 
     def add_epoch(self, epoch: int, metrics: dict[str, float]) -> None:
         self.history["epoch"].append(int(epoch) - 1)  # as Keras counts them
