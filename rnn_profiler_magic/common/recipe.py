@@ -146,7 +146,7 @@ def instance_dict(obj: Any) -> dict[str, Any]:
     """A new, empty dict for an object that has none."""
     try:
         found: dict[str, Any] = object.__getattribute__(obj, "__dict__")
-    except AttributeError:
+    except (AttributeError, TypeError):  # TypeError is for a proxy, such as TensorFlow's dicts
         return {}
     return found
 

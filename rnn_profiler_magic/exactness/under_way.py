@@ -82,8 +82,10 @@ def _empty_cells(generator: Any) -> tuple[types.CellType, ...]:
 def _state_of(thread: threading.Thread, namespace: dict[str, Any]) -> tuple[list[Any], reach.Reach]:
     """The values in the user's frames on this thread, and what their code names."""
     values: list[Any] = []
-    code, top = reach.Reach(), sys._current_frames().get(thread.ident or 0)
-    if top is None or thread is threading.current_thread():
+    code = reach.Reach()
+    if thread is threading.current_thread():
+        return values, code  # A frame that held itself would keep the cell's objects alive.
+    if (top := sys._current_frames().get(thread.ident or 0)) is None:
         return values, code
     if isinstance(thread, threading.Timer) and is_users_code(thread.function):
         values += [thread.function, *thread.args]

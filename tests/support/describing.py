@@ -19,7 +19,7 @@ from collections.abc import Iterator
 import numpy as np
 
 ATOMS = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, enum.Enum)
-NAMED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
+NAMED = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc)
 WITHOUT_STATE = ("lock", "RLock", "object", "ellipsis", "PyCapsule", "dtype", "DType", "device")
 # Their private attributes hold traces and handles, which belong to a process.
 PUBLIC_ONLY = ("tensorflow", "keras", "tf_keras")
@@ -53,7 +53,8 @@ class Describer:
         else:
             if not issubclass(kind, tuple | frozenset):
                 self.seen[id(value)] = path, value
-            yield path, kind.__name__
+            # The classes of TensorFlow's datasets are private.
+            yield path, "Dataset" if hasattr(kind, "element_spec") else kind.__name__
             for name, part in self.parts(value):
                 yield from self.of(part, f"{path}.{name}")
 
