@@ -89,7 +89,7 @@ class KernelEnd:
         certain = needs(own.names)
         guessed = gathered.variables.keys() if certain.code.everything else certain.code.maybe
         possible = needs({*own.names, *guessed, *surrounding})
-        all_tools.before_sending(possible.code)
+        all_tools.before_sending(gathered.found)
         return Sent(
             certain=certain,
             possible=possible,

@@ -7,7 +7,7 @@ import time
 
 import psutil
 from kernels import SETUP, Kernel
-from lab import command, running
+from lab import chromium, command, running
 from measure import ready_kernel, show
 from places import ROOT, SUPPORT
 
@@ -72,7 +72,7 @@ def traffic(folder):
             300,
             "kB",
         )
-    with running(folder) as lab:
+    with chromium() as browser, running(folder, browser) as lab:
         lab.write(
             "paint.ipynb",
             "%load_ext rnn_profiler_magic\n" + SETUP,
@@ -94,7 +94,7 @@ def traffic(folder):
 
 
 def a_day(folder):
-    with running(folder) as lab:
+    with chromium() as browser, running(folder, browser) as lab:
         lab.write("day.ipynb", REPLAY)
         page = lab.open("day.ipynb")
         command(page, "notebook:run-all-cells")
@@ -107,7 +107,7 @@ def a_day(folder):
 
 
 def memory_in_jupyterlab(folder):
-    with running(folder) as lab:
+    with chromium() as browser, running(folder, browser) as lab:
         shutil.copy(ROOT / "notebooks" / "1-quick-start.ipynb", folder / "quick.ipynb")
         page = lab.open("quick.ipynb")
         (server,) = (x for x in psutil.Process().children() if "jupyterlab" in x.cmdline())

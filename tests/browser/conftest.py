@@ -1,11 +1,18 @@
 import pytest
-from lab import running
+from lab import chromium, running
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, nvml_library):
+def browser():
+    """A process can drive only one Playwright at a time."""
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, nvml_library, browser):
     folder = tmp_path_factory.mktemp("lab")
-    with running(folder, LD_LIBRARY_PATH=str(nvml_library), FAKE_NVML=str(folder)) as lab:
+    with running(folder, browser, LD_LIBRARY_PATH=str(nvml_library), FAKE_NVML=str(folder)) as lab:
         yield lab
 
 

@@ -163,7 +163,7 @@ def test_a_profiled_cell_does_not_record_the_trials(kernel):
     )
     reply = kernel.run("%%rnnprofile --in-process\nsame = compare(old, fix(old).model, x).is_same")
     assert kernel.eval("same, last_run().layers") == (True, [])
-    assert "did not call fit or run a model" in reply.report
+    assert "ran no Keras or PyTorch model" in reply.report
 
 
 def test_bad_input_is_named(kernel):

@@ -361,4 +361,4 @@ def test_a_dataset_over_two_gigabytes_is_streamed_and_not_silently_empty(kernel)
         "%%rnnprofile\nseen = [(int(row[-1]), int(n)) for row, n in data.take(3)], len(data)"
     )
     assert kernel.eval("seen") == ([(1, 0), (1, 1), (1, 2)], 2200)
-    assert "`data` was streamed from the kernel" in reply.report
+    assert kernel.eval("last_run().is_guarded"), reply.stderr

@@ -44,7 +44,9 @@ def test_each_row_of_the_table_has_its_notebook_and_is_in_the_manual():
 def test_a_tested_library_is_guarded_and_exact(kernel, library):
     if library != "google.colab":
         require(library)
-    assert_same(kernel, *NOTEBOOKS[library], setup=SETUP, magic="%%rnnprofile --trace-steps 0")
+    first, *later = NOTEBOOKS[library]
+    first += "\nrandom.seed(0); np.random.seed(0)"  # A library's first import may draw numbers.
+    assert_same(kernel, first, *later, setup=SETUP, magic="%%rnnprofile --trace-steps 0")
 
 
 @pytest.mark.slow

@@ -121,7 +121,9 @@ def assert_as_unbroken(notebook, name, failures, unbroken):
             notebook.restart(setup)
     places = notebook.resume(cell)
     assert not (found := differences(notebook.outcome(), unbroken[name])), found[:6]
-    assert places[0] == (failures[-1][1], 0)
+    way, epoch, step, _ = failures[-1]
+    may_finish = way == "interrupt" and step == 2  # An interrupt waits for the step to end.
+    assert places[0] in [(epoch, 0), (epoch + may_finish, 0)]
     assert notebook.kernel.eval("last_run().notes") == []
     assert list(notebook.kernel.folder.glob("home/runs/*/*/snapshot.*")) == [] or len(failures) > 1
 

@@ -239,6 +239,7 @@ GRAPHS = """
 enc, dec = nn.GRU(3, 4), nn.GRU(3, 4); sgd = torch.optim.SGD([*enc.parameters(), *dec.parameters()], 0.1)
 h = enc(x)[1]; loss = dec(x)[0].sum()
 """
+SEEDS = "import random, numpy; random.seed(0); numpy.random.seed(0)"
 STEP = "loss = dec(x, h)[0].square().sum(); loss.backward(); sgd.step()"
 ORDINARY = {
     "a leftover loss and state that the cell overwrites": [GRAPHS, f"#!\nh = enc(x)[1]\n{STEP}"],
@@ -259,7 +260,7 @@ ORDINARY = {
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_graphs_and_shared_memory(kernel, name):
-    assert_same(kernel, *ORDINARY[name], setup=SETUP)
+    assert_same(kernel, *ORDINARY[name], setup=f"{SETUP}\n{SEEDS}")
 
 
 def test_backward_through_a_graph_that_was_cut_raises(kernel):

@@ -337,3 +337,17 @@ def test_importing_patches_nothing_and_unloading_undoes_every_patch(new_kernel):
     kernel.run("%unload_ext rnn_profiler_magic")
     assert kernel.eval("state()") == before
     assert eventually(lambda: not kernel.process.children())
+
+
+@pytest.mark.slow
+def test_the_trace_adds_no_line_to_a_cell_in_the_kernel(new_kernel):
+    kernel = new_kernel()
+    kernel.run(f"%load_ext rnn_profiler_magic\n{SETUP}\nmodel = sequential(layers.GRU(2))")
+    reply = kernel.run("""
+        %%rnnprofile --in-process
+        model.fit(x, y, batch_size=4, verbose=0); os.write(2, b"a native line\\n")
+        __import__("time").sleep(1)
+    """)
+    assert kernel.eval("any(step.is_traced for step in last_run().steps)")
+    assert "a native line" in reply.stderr
+    assert "Profiler session" not in reply.stderr

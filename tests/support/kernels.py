@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import importlib.util
 import os
+import queue
 import re
 import shutil
 import sys
@@ -208,7 +209,12 @@ class Kernel:
         """For the cell's end, or until its reply so far satisfies `until`."""
         deadline = time.monotonic() + timeout
         while not (until and until(self._reply)):
-            message = self.client.get_iopub_msg(timeout=max(0.01, deadline - time.monotonic()))
+            try:
+                message = self.client.get_iopub_msg(timeout=1)
+            except queue.Empty:
+                assert self.manager.is_alive(), f"the kernel died:\n{self._reply.stderr}"
+                assert time.monotonic() < deadline, "the cell did not end in time"
+                continue
             is_ours = message["parent_header"].get("msg_id") == self._id
             if is_ours or message["msg_type"].startswith("comm"):
                 self._reply.messages.append(message)

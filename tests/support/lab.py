@@ -137,7 +137,7 @@ def chromium():
 
 
 @contextlib.contextmanager
-def running(folder, **environ):
+def running(folder, browser, **environ):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -178,10 +178,9 @@ def running(folder, **environ):
             stderr=log,
         )
     try:
-        with chromium() as browser:
-            lab = Lab(folder, browser, f"http://127.0.0.1:{port}", token)
-            assert eventually(lab.is_up, 60), (state / "server.log").read_text()
-            yield lab
+        lab = Lab(folder, browser, f"http://127.0.0.1:{port}", token)
+        assert eventually(lab.is_up, 60), (state / "server.log").read_text()
+        yield lab
     finally:
         server.terminate()
         server.wait(30)

@@ -266,7 +266,7 @@ history = model.fit(doubled, epochs=2, verbose=0)
         """,
         "batches = list(doubled.as_numpy_iterator())",
     ],
-    "a dataset that has to be streamed": [
+    "a dataset that caches its shuffle": [
         TF
         + """
 model = sequential(layers.SimpleRNN(2))
@@ -274,9 +274,9 @@ data = tf.data.Dataset.from_tensor_slices(({"a": x}, y)).shuffle(48).cache().shu
 data = data.map(lambda inputs, targets: (inputs["a"], targets))
 filled = list(data)
         """,
-        "#!\nhistory = model.fit(data, epochs=2, verbose=0)\nfirst = data.take(1)\nlength = "
+        "#! in the kernel\nhistory = model.fit(data, epochs=2, verbose=0)\nfirst = data.take(1)\nlength = "
         "len(data)",
-        "#!\nsecond = model.fit(data, verbose=0)",
+        "#! in the kernel\nsecond = model.fit(data, verbose=0)",
         "later = model.fit(data, verbose=0); batch = list(first)",
     ],
     "a live generator": [

@@ -29,10 +29,17 @@ def built(name, flavour):
     with contextlib.ExitStack() as stack:
         stack.callback(keras.mixed_precision.set_global_policy, "float32")
         if flavour == "keras3-jax":
-            import jax
-
-            stack.enter_context(jax.enable_x64(row["policy"] == "float64"))
+            stack.enter_context(jax_precision(row["policy"]))
         stack.enter_context(cudnn_oracle.setting_of(row, flavour.removeprefix("keras3-")))
         if row["extra"].get("device"):
             stack.enter_context(names["tf"].device("/CPU:0") if names else keras.device("cpu"))
         yield cudnn_oracle.make_model(keras, row, **names), *cudnn_oracle.make_data(row)
+
+
+@contextlib.contextmanager
+def jax_precision(policy):
+    """Outside a `with`, this switch would send the shared kernel's later cells to the kernel."""
+    import jax
+
+    with jax.enable_x64(policy == "float64"):
+        yield

@@ -75,7 +75,7 @@ def of(model: Any, call: inspect.BoundArguments, feed: Feed | None) -> Work:
 
 def _weights_digest(model: Any) -> str | None:
     """The first and the last weight that are drawn at random stand for all."""
-    drawn = [x for x in model.weights if len(x.shape) > 1] if model.built else []
+    drawn = [x for x in model.weights if len(getattr(x, "shape", ())) > 1] if model.built else []
     found = [digests.of_array(feeds.value_of(each)) for each in drawn[:1] + drawn[-1:]]
     return digests.of_text(str(found)) if found else None
 

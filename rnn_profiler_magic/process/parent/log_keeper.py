@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import select
 import sys
 
 _KEPT_BYTES = 200_000
 _POLL_SECONDS = 0.1
 _STDIN, _STDERR = 0, 2
+# The frameworks' profilers announce our trace. A plain cell would not show these lines.
+_PROFILER_LINES = re.compile(
+    rb"^.* (?:session_manager|profiler_session|save_profile|SyncActivityProfilerHandler)"
+    rb"\.c(?:c|pp):\d+\] .*\n",
+    re.MULTILINE,
+)
 
 
 def keep(path: str, kernel: int, source: int) -> None:
@@ -33,6 +40,7 @@ def keep(path: str, kernel: int, source: int) -> None:
 
 
 def _hand_on(data: bytes) -> None:
+    data = _PROFILER_LINES.sub(b"", data)
     with contextlib.suppress(OSError):  # the kernel, which read it, has died
         while data:
             data = data[os.write(_STDERR, data) :]

@@ -6,7 +6,7 @@ what the loop has changed, and only that is copied.
 
 from __future__ import annotations
 
-import collections
+import heapq
 import operator
 import re
 import types
@@ -70,7 +70,7 @@ class State:
         self.names: set[str] = set()
         self._earlier: Table = {}
         self._next = max(start.table) + 1 if start else ROOT + 1
-        self._waiting: collections.deque[tuple[int, str, bool]] = collections.deque()
+        self._waiting: list[tuple[bool, int, str]] = []  # a heap
         self._is_in_model = False
         self._kinds_by_class: dict[type, Kind | None] = {}
         self._stages, self._bound = stages, frozenset[str]()
@@ -94,7 +94,8 @@ class State:
                     )
                 done |= self.names
                 while self._waiting:
-                    number, path, self._is_in_model = self._waiting.popleft()
+                    is_outside, number, path = heapq.heappop(self._waiting)
+                    self._is_in_model = not is_outside
                     self._read_entry(number, path)
                 self._is_in_model = False
         return self
@@ -157,8 +158,7 @@ class State:
             self.objects[number] = obj
             # A model is read first, so that a weight is known by its name there.
             is_in_model = self._is_in_model or hasattr(type(obj), "add_module")
-            add = self._waiting.appendleft if is_in_model else self._waiting.append
-            add((number, path, is_in_model))
+            heapq.heappush(self._waiting, (not is_in_model, number, path))
         return {"at": number}
 
     def _kind_of(self, obj: Any) -> Kind | None:
