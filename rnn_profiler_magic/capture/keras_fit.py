@@ -14,6 +14,7 @@ from typing import Any
 
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
+from rnn_profiler_magic.backends.keras3 import shuffling
 from rnn_profiler_magic.capture import captured_fit, fit_facts, layer_costs
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.op_profiler import OpProfiler, Target
@@ -78,6 +79,7 @@ class Fit:
             own = self._state.work = work.of(self._model, call, self._feed)
             own.nth = fits.in_turn[own.turn or ""] = fits.in_turn[own.turn or ""] + 1
         snapshots = fits.checkpointer.listener_for(self._state)
+        first_epoch = call.arguments.get("initial_epoch", 0)
         if fits.resumer.resume(self._state, call, self._feed):
             loop.skip()
             return self._state.with_full_history(None)
@@ -92,7 +94,8 @@ class Fit:
             )
             loop.listeners.append(self._op_profiler)
         loop.listeners += [snapshots, _NanCheck(data[0])]
-        with loop.running():
+        skipped_epochs = call.arguments.get("initial_epoch", 0) - first_epoch
+        with loop.running(), shuffling.as_after(skipped_epochs):
             history = fit(*call.args, **call.kwargs)
         return self._state.with_full_history(history)
 

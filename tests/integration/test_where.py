@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from kernels import SETUP as WITH_KERAS
 from kernels import Kernel, eventually
 from parity import assert_same
 
@@ -342,7 +343,7 @@ def test_importing_patches_nothing_and_unloading_undoes_every_patch(new_kernel):
 @pytest.mark.slow
 def test_the_trace_adds_no_line_to_a_cell_in_the_kernel(new_kernel):
     kernel = new_kernel()
-    kernel.run(f"%load_ext rnn_profiler_magic\n{SETUP}\nmodel = sequential(layers.GRU(2))")
+    kernel.run(f"%load_ext rnn_profiler_magic\n{WITH_KERAS}\nmodel = sequential(layers.GRU(2))")
     reply = kernel.run("""
         %%rnnprofile --in-process
         model.fit(x, y, batch_size=4, verbose=0); os.write(2, b"a native line\\n")

@@ -35,6 +35,12 @@ def digest(array):
     return f"{array.dtype}{array.shape}:{hashlib.md5(data).hexdigest()[:10]}"
 
 
+def public_name(kind):
+    """TensorFlow has private subclasses of these, which tell only how an object was made."""
+    bases = {each.__name__ for each in kind.__mro__}
+    return min(bases & {"DatasetV2", "BaseResourceVariable"}, default=kind.__name__)
+
+
 class Describer:
     def __init__(self):
         self.seen = {}
@@ -53,8 +59,7 @@ class Describer:
         else:
             if not issubclass(kind, tuple | frozenset):
                 self.seen[id(value)] = path, value
-            # The classes of TensorFlow's datasets are private.
-            yield path, "Dataset" if hasattr(kind, "element_spec") else kind.__name__
+            yield path, public_name(kind)
             for name, part in self.parts(value):
                 yield from self.of(part, f"{path}.{name}")
 

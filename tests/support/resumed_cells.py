@@ -143,7 +143,7 @@ for epoch in range(2, 5):
         KERAS,
         """
 _log = keras.callbacks.CSVLogger("log.csv")
-history = model.fit(x, y, 8, epochs=5, callbacks=[Failing(), _log], verbose=0).history
+history = model.fit(x, y, 8, epochs=5, callbacks=[Failing(), _log], verbose=0, shuffle=hasattr(keras, "ops")).history
 del model.history
 """,
     ),

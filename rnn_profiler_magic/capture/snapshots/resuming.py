@@ -33,16 +33,10 @@ class Resumer:
 
     def resume(self, fit: FitState, call: inspect.BoundArguments, feed: Feed | None) -> bool:
         """Begin a fit. True if the snapshot already holds all of its work."""
-        if (
-            self._snapshots.resumed_folder
-            and fit.work
-            and fit.work.origin
-            and fit.work.origin.steps
-        ):
-            # On torch a model's first fit in a process draws a batch, which this one had not.
-            fit.saved_generators = (
-                randomness.read_generators() if fit.flavour.draws_to_build else {}
-            )
+        has_trained = fit.work and fit.work.origin and fit.work.origin.steps
+        if self._snapshots.resumed_folder and has_trained and fit.flavour.draws_to_build:
+            # A first fit in a process draws a batch. In an unbroken run this was not the first.
+            fit.saved_generators = randomness.read_generators()
         if self._is_over or not self._snapshots.candidates([file_names.KERAS]):
             return False
         try:

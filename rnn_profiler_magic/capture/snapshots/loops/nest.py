@@ -56,6 +56,9 @@ class Nest:
                 raise refusal(path, why)
         if why := self._snapshots.objection(first_path, origins, self._origins[0]):
             raise refusal(first_path, why)
+        for path, saved in found.values():
+            if why := next(objections.lost_edits(saved, now.table), None):
+                raise refusal(path, why)
         if edited := objections.edits(first, now.table):
             shown = ", ".join(f"`{name}`" for name in edited[:5])
             self._snapshots.recorder.note(f"Training goes on with your new value of {shown}.")

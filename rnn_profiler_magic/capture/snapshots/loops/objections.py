@@ -19,8 +19,12 @@ def objections(saved: Snapshot, now: Table) -> Iterator[str]:
         is_data = not began.is_weight and (later.dump is None or later.kind == BULK)
         if is_data and began.digest != own.digest:
             yield f"is of other data: `{began.path}` has other values, or another order or split"
-        # The snapshot's value follows from the first run's, so the user's new one would be lost.
-        for name, is_changed_by_loop in _edited_numbers(saved, number, own):
+
+
+def lost_edits(saved: Snapshot, now: Table) -> Iterator[str]:
+    """The snapshot's value follows from the first run's, so the user's new one would be lost."""
+    for number in sorted(saved.start.keys() & saved.table.keys() & now.keys()):
+        for name, is_changed_by_loop in _edited_numbers(saved, number, now[number]):
             if is_changed_by_loop and number != ROOT:
                 yield f"began with another `{name}`, which the loop itself changes"
 
