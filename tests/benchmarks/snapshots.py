@@ -21,7 +21,7 @@ for epoch in range(10**6):
     losses.append(loss.item())
     inside_s += time.perf_counter() - turn_began
     total_s = time.perf_counter() - began
-    if total_s > 45: break
+    if total_s > 75: break
 """
 
 
@@ -33,5 +33,5 @@ def between_turns(folder):
             return kernel.eval("100 * (1 - inside_s / total_s)")
 
         found = interleaved(2, small=lambda: share(1000), large=lambda: share(160_000))
-    show("a run of 45 s, with 130,000 parameters", found["small"], 1, "% of the run")
-    show("a run of 45 s, with 10 million", found["large"], 1, "% of the run")
+    show("a run of 75 s, with 130,000 parameters", found["small"], 1, "% of the run")
+    show("a run of 75 s, with 10 million", found["large"], 1, "% of the run")

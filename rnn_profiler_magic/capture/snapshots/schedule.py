@@ -7,6 +7,7 @@ import time
 _MAX_SHARE = 0.01
 _FIRST_GUESS_SECONDS = 0.05
 _GUESSED_BYTES_PER_SECOND = 200e6
+_COPIED_BYTES_PER_SECOND = 2e9
 # Between snapshots, a cheap one is held in memory, to be written if the cell is interrupted.
 _HOLDING_SHARE, _FIRST_HOLDING_SECONDS, _MOST_HOLDING_SECONDS = 0.003, 0.002, 0.05
 
@@ -22,8 +23,10 @@ class Schedule:
         self._held_at, self._holding_s = self._began, _FIRST_HOLDING_SECONDS
 
     def expect(self, parameters: int) -> None:
-        if self._cost_s is None:  # weights and two optimizer slots, in float32
-            self._cost_s = _FIRST_GUESS_SECONDS + 12 * parameters / _GUESSED_BYTES_PER_SECOND
+        if self._cost_s is None:
+            size = 12 * parameters  # weights and two optimizer slots, in float32
+            self._cost_s = _FIRST_GUESS_SECONDS + size / _GUESSED_BYTES_PER_SECOND
+            self._holding_s += size / _COPIED_BYTES_PER_SECOND
 
     def is_due(self, at_epoch_end: bool) -> bool:
         if self._period_s == 0:

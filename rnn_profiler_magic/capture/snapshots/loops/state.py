@@ -7,6 +7,7 @@ what the loop has changed, and only that is copied.
 from __future__ import annotations
 
 import heapq
+import math
 import operator
 import re
 import types
@@ -130,6 +131,10 @@ class State:
 
     def is_under_way(self) -> bool:
         return any(self.kinds[x.kind].is_under_way(self.objects[n]) for n, x in self._with_a_kind())
+
+    def parameter_count(self) -> int:
+        weights = (self.objects[n] for n, x in self._with_a_kind() if x.is_weight and x.form)
+        return sum(math.prod(getattr(each, "shape", ())) for each in weights)
 
     def weights_digest(self) -> str | None:
         weights = [(n, x) for n, x in self._with_a_kind() if x.is_weight and x.form]

@@ -89,6 +89,7 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
         if not self._around and backends.loaded():
             with self._trying():
                 self._nest = Nest(self._site, self._snapshots, self._loops.namespace)
+                self._loops.schedule.expect(self._nest.start.parameter_count())
             self._find_snapshots()
             self._snapshots.is_in_a_loop = self._nest is not None
         self._loops.under_way.append(self)
