@@ -347,8 +347,10 @@ def test_the_trace_adds_no_line_to_a_cell_in_the_kernel(new_kernel):
     reply = kernel.run("""
         %%rnnprofile --in-process
         model.fit(x, y, batch_size=4, verbose=0); os.write(2, b"a native line\\n")
+        for piece in (b"USDT:1 ", b"SyncActivityProfilerHandler.cpp:52] ", b"profiler_start\\n"): os.write(2, piece)
         __import__("time").sleep(1)
     """)
     assert kernel.eval("any(step.is_traced for step in last_run().steps)")
     assert "a native line" in reply.stderr
     assert "Profiler session" not in reply.stderr
+    assert "profiler_start" not in reply.stderr
