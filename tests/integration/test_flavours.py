@@ -338,3 +338,8 @@ def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
     kernel.run("copy.fit(x, y, verbose=0)")
     reply = kernel.attempt("%%rnnprofile\nmodel.fit(x, y, verbose=0)")
     assert "[legacy-cudnn]" in reply.report
+    edit = kernel.eval("next(f.edit for f in last_run().findings if f.id == 'legacy-cudnn')")
+    for_a_cpu, for_a_gpu = (code for code in edit.split("`")[1::2] if "import " in code)
+    kernel.run(f"{for_a_cpu}\n{for_a_gpu}")
+    assert kernel.eval("float(np.abs(model(x) - expected).max())") < 1e-4
+    assert set(kernel.eval("list(kernels(model).values())")) == {"cudnn"}

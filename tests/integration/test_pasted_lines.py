@@ -222,3 +222,29 @@ def test_other_lines_need_no_name_but_the_users_own(kernel, name):
     """)
     kernel.run(*lines_in(next(finding.edit for finding in found if finding.id == name)))
     assert kernel.eval(outcome)
+
+
+def test_the_line_for_a_fit_on_each_sample_fits_them_all_at_once(kernel):
+    cell = """
+net = keras.Sequential([layers.Masking(), layers.GRU(1)]); net.compile("sgd", "mse", run_eagerly=True)
+YOUR_SEQUENCES, YOUR_TARGETS = [x[n, : 1 + n % 2] for n in range(5)], y[:5]
+for row, target in zip(YOUR_SEQUENCES, YOUR_TARGETS): net.fit(row[None], target[None], verbose=0)
+"""
+    edit, changes_maths = profiled(kernel, cell)["fit-per-sample"]
+    kernel.run(*lines_in(edit))
+    assert (changes_maths, kernel.eval("int(net.optimizer.iterations)")) == (True, 6)
+
+
+def test_the_code_for_windows_and_for_mixed_precision_runs(kernel):
+    cell = """
+rows, targets = x[:4, :4], x[:4, :4, :1]
+net = keras.Sequential([layers.GRU(1, return_sequences=True)]); net.compile("sgd", "mse", run_eagerly=True)
+net.fit(rows, targets, verbose=0)
+"""
+    profiled(kernel, cell)
+    for name in ("window=2", "mixed_float16"):
+        source = f"_variants.source(_variants.parse({name!r}), last_run()._summary.fits[0])"
+        kernel.run(kernel.eval(source))
+    found = kernel.eval("rows.shape, targets.shape, layers.GRU(1).compute_dtype")
+    kernel.run("keras.mixed_precision.set_global_policy('float32')")
+    assert found == ((8, 2, 3), (8, 2, 1), "float16")

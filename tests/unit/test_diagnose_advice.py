@@ -40,11 +40,11 @@ def advice(found):
         ("tensorflow/a.cc: CUDA_ERROR_LAUNCH_FAILED", "no longer imports"),
         (
             "ERROR:tf2onnx.tfonnx:Tensorflow op [gru/CudnnRNNV3: CudnnRNNV3] is not supported",
-            "rnn_profiler_magic.portable(model)",
+            "rnn_profiler_magic.portable(YOUR_MODEL)",
         ),
         (
             "No OpKernel was registered to support Op 'CudnnRNN'\nRegistered devices: [CPU]",
-            "rnn_profiler_magic.portable(model)",
+            "rnn_profiler_magic.portable(YOUR_MODEL)",
         ),
         ("Failed to call ThenRnnBackward", "roll it back"),
         (

@@ -46,7 +46,7 @@ _EXPORT = (
 )
 _PORTABLE = Advice(
     how={
-        KERAS: "Use the copy that `rnn_profiler_magic.portable(model)` makes: it has no cuDNN "
+        KERAS: "Use the copy that `rnn_profiler_magic.portable(YOUR_MODEL)` makes: it has no cuDNN "
         "op, so it predicts without a GPU and exports to ONNX or TFLite."
     }
 )

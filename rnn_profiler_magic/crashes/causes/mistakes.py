@@ -24,7 +24,7 @@ CAUSES = {
             "`keras.layers.GRU(units)` for `CuDNNGRU(units)`. Keep the default activations and "
             "`recurrent_dropout=0`; `%rnncheck model` shows whether they get cuDNN.",
             "To keep a saved model's weights, load it with `tf_keras` (Keras 2), and convert it "
-            "with `rnn_profiler_magic.portable(model)`.",
+            "with `rnn_profiler_magic.portable(YOUR_MODEL)`.",
         ),
     ),
     "keras2-argument": Cause(
@@ -229,8 +229,8 @@ CAUSES = {
             "Or add `tf.lite.OpsSet.SELECT_TF_OPS` to the converter's "
             "`target_spec.supported_ops`, and set its `_experimental_lower_tensor_list_ops = "
             "False`. The app then needs the Flex delegate.",
-            "On a machine with a GPU, convert the copy that `rnn_profiler_magic.portable(model)` "
-            "makes.",
+            "On a machine with a GPU, convert the copy that "
+            "`rnn_profiler_magic.portable(YOUR_MODEL)` makes.",
         ),
     ),
 }
