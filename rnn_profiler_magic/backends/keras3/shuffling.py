@@ -14,14 +14,17 @@ from rnn_profiler_magic.backends.patching import wrapped
 def as_after(epochs: int) -> Iterator[None]:
     """The fit in this block shuffles its training data as if it had run these epochs already."""
 
-    def start(init: Any, iterator: Any, args: Any, options: Any) -> None:
+    def begin_epoch(enumerate_steps: Any, iterator: Any, args: Any, options: Any) -> Any:
         nonlocal epochs
-        init(*args, **options)
         adapter = getattr(iterator, "data_adapter", None)
         if adapter is not None and isinstance(getattr(adapter, "_epoch", None), int):
             adapter._epoch += epochs
-        epochs = 0  # Later iterators are for validation.
+        epochs = 0  # From here on Keras counts by itself.
+        return enumerate_steps(*args, **options)
 
+    # No earlier, since on TensorFlow the count is read once, as the iterator is made.
     owner = getattr(sys.modules.get("keras.src.trainers.epoch_iterator"), "EpochIterator", None)
-    with wrapped(owner, "__init__", start) if owner and epochs else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+        if epochs and hasattr(owner, "_enumerate_iterator"):
+            stack.enter_context(wrapped(owner, "_enumerate_iterator", begin_epoch))
         yield
