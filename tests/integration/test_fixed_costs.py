@@ -1,13 +1,16 @@
 """Work that is done early, or not done twice. How long it takes is for the benchmarks."""
 
 import pytest
-from kernels import eventually
+from kernels import SETUP, eventually
 
 FIT = "%%rnnprofile {}\nmodel.fit(x, y, batch_size={}, verbose=0);"
 TRACED = "any(step.is_traced for step in last_run().steps)"
 
 
-def test_an_unchanged_model_is_not_profiled_twice_and_its_verdict_is_never_stale(kernel):
+def test_an_unchanged_model_is_not_profiled_twice_and_its_verdict_is_never_stale(new_kernel):
+    kernel = new_kernel()  # The shared one may have code that sets a framework's options.
+    kernel.run(f"%load_ext rnn_profiler_magic\n{SETUP}")
+
     def fit(options="", batch_size=8):
         report = kernel.run(FIT.format(options, batch_size)).report
         is_traced, kernel_name, share = kernel.eval(
