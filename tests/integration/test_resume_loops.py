@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
-from kernels import Kernel, in_flavour, require
+from kernels import Kernel, in_flavour, only, require
 from parity import DESCRIPTION, differences
 from places import DATA
 from resumed_cells import CELLS, KERAS, LIGHTNING, TORCH
@@ -377,3 +377,18 @@ def train():
         ) == (True, 6)
     finally:
         notebook.end()
+
+
+@pytest.mark.parametrize("loop", ["", "for _ in range(2): "])
+def test_a_model_with_a_vocabulary_is_resumed(keras_notebook, loop):
+    only(keras_notebook, "keras3-tensorflow", "tf_keras")
+    setup = f"""{CELLS["keras, in one fit"][0]}
+tokens = (x[:, :, 0] * 3).astype("int64"); lookup = layers.IntegerLookup(); lookup.adapt(tokens)
+model = keras.Sequential([keras.Input((tokens.shape[1],), dtype="int64"), lookup, layers.Embedding(9, 2), layers.Flatten(), layers.Dense(1)])
+model.compile("adam", "mse")
+"""
+    cell = f"{loop}model.fit(tokens, y, 8, epochs=3, callbacks=[Failing()], verbose=0)"
+    keras_notebook.begin(setup)
+    keras_notebook.fail(cell, "abort", 2, 0)
+    assert keras_notebook.resume(cell)[0] == (2, 0)
+    assert keras_notebook.kernel.eval("last_run().notes") == []

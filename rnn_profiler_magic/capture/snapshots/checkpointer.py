@@ -88,7 +88,8 @@ class Checkpointer:
         lines = []
         if self._were_unbuilt[model] and (config := model.get_build_config()):
             lines.append(f"{{}}.built or {{}}.build_from_config({config!r})")
-        trainable = [n for n, weight in enumerate(model.weights) if weight.trainable]
+        # Keras 2 lists a vocabulary among the weights, and that has no such attribute.
+        trainable = [n for n, x in enumerate(model.weights) if getattr(x, "trainable", False)]
         for name, positions in (saved.optimizers or {}).items():
             weights = f"[{{}}.weights[n] for n in {positions}]"
             weights = "{}.trainable_variables" if positions == trainable else weights
