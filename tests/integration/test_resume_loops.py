@@ -74,7 +74,7 @@ class Notebook:
 
     def end(self):
         self.kernel.run(
-            f"import os; os.environ.pop('RNNPROFILE_SNAPSHOT_SECONDS'); os.chdir({str(self.kernel.folder)!r})"
+            f"import os; os.environ.pop('RNNPROFILE_SNAPSHOT_SECONDS', None); os.chdir({str(self.kernel.folder)!r})"
         )
 
 
