@@ -55,6 +55,15 @@ def shared_kernel(tmp_path_factory):
     kernel.close()
 
 
+@pytest.fixture(scope="module")
+def light_kernel(tmp_path_factory):
+    """For a module whose tests need no framework to begin with."""
+    kernel = Kernel(tmp_path_factory.mktemp("light"))
+    kernel.run("%load_ext rnn_profiler_magic")
+    yield kernel
+    kernel.close()
+
+
 @pytest.fixture
 def kernel(shared_kernel):
     shared_kernel.reset()

@@ -1,18 +1,10 @@
 """A profiled cell behaves like a plain one: its names, objects, output and errors."""
 
 import pytest
-from kernels import Kernel, Reply, eventually
+from kernels import Reply, eventually
 from round_trips import ROUND_TRIPS, checked, claims
 
 pytestmark = pytest.mark.core
-
-
-@pytest.fixture(scope="module")
-def light_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("light"))
-    kernel.run("%load_ext rnn_profiler_magic")
-    yield kernel
-    kernel.close()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from kernels import SETUP as WITH_KERAS
-from kernels import Kernel, eventually
+from kernels import eventually
 from parity import assert_same
 
 pytestmark = pytest.mark.core
@@ -17,14 +17,6 @@ store = types.SimpleNamespace(parts={"db": [sqlite3.connect(":memory:")]})
 def helper():
     return store
 """
-
-
-@pytest.fixture(scope="module")
-def light_kernel(tmp_path_factory):
-    kernel = Kernel(tmp_path_factory.mktemp("where"))
-    kernel.run("%load_ext rnn_profiler_magic")
-    yield kernel
-    kernel.close()
 
 
 @pytest.fixture

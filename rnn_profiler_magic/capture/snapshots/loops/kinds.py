@@ -92,9 +92,10 @@ class Mapping(Kind):
             object.__setattr__(value, name, part)
 
     def remove(self, value: Any, name: Any) -> None:
-        (value if type(name) is tuple else vars(value)).pop(
-            name[0] if type(name) is tuple else name
-        )
+        if type(name) is tuple:
+            value.pop(name[0])
+        else:
+            vars(value).pop(name)
 
 
 class Array(Kind):

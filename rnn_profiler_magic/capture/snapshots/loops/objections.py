@@ -12,7 +12,7 @@ from rnn_profiler_magic.capture.snapshots.loops.state import BULK, ROOT, Entry, 
 
 def objections(saved: Snapshot, now: Table) -> Iterator[str]:
     """Each completes "The snapshot ...". `now` is numbered like the snapshot's tables."""
-    for number in sorted(saved.start.keys() & saved.table.keys() & now.keys()):
+    for number in _shared(saved, now):
         began, later, own = saved.start[number], saved.table[number], now[number]
         if began.form and own.form and own.form not in (began.form, later.form):
             yield f"is of another model: `{began.path}` was {began.form}, and is {own.form}"
@@ -23,7 +23,7 @@ def objections(saved: Snapshot, now: Table) -> Iterator[str]:
 
 def lost_edits(saved: Snapshot, now: Table) -> Iterator[str]:
     """The snapshot's value follows from the first run's, so the user's new one would be lost."""
-    for number in sorted(saved.start.keys() & saved.table.keys() & now.keys()):
+    for number in _shared(saved, now):
         for name, is_changed_by_loop in _edited_numbers(saved, number, now[number]):
             if is_changed_by_loop and number != ROOT:
                 yield f"began with another `{name}`, which the loop itself changes"
@@ -31,9 +31,14 @@ def lost_edits(saved: Snapshot, now: Table) -> Iterator[str]:
 
 def edits(saved: Snapshot, now: Table) -> list[str]:
     """The settings that the user has changed since, and that stay changed."""
-    shared = sorted(saved.start.keys() & saved.table.keys() & now.keys())
+    shared = _shared(saved, now)
     found = (pair for number in shared for pair in _edited_numbers(saved, number, now[number]))
     return [name for name, is_changed_by_loop in found if not is_changed_by_loop]
+
+
+def _shared(saved: Snapshot, now: Table) -> list[int]:
+    """The objects that were there at the start, at the snapshot, and now."""
+    return sorted(saved.start.keys() & saved.table.keys() & now.keys())
 
 
 def _edited_numbers(saved: Snapshot, number: int, own: Entry) -> Iterator[tuple[str, bool]]:
