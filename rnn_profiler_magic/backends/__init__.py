@@ -43,6 +43,11 @@ def uncarried_switch(package: str) -> str | None:
     return found
 
 
+def unreadable_switches() -> set[str]:
+    """Setters whose state would cross, if this version of the framework could tell it."""
+    return {name for x in _adapters() for name in getattr(x, "unreadable_switches", set)()}
+
+
 def seeds() -> list[int]:
     """Those that the user has given the frameworks."""
     return [seed for x in _adapters() if (seed := getattr(x, "seed", lambda: None)()) is not None]

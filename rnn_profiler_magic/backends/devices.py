@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import abc
-import contextlib
-import ctypes
 import os
-import uuid
 from typing import Any
 
 
@@ -17,6 +14,10 @@ class Devices(abc.ABC):
     @abc.abstractmethod
     def gpu_ordinals(self, model: Any) -> list[int]:
         """CUDA's numbers of the GPUs that the model trains on."""
+
+    def last_resort_ordinals(self) -> list[int]:
+        """The GPU that gets an op which has no kernel on the device that it was given."""
+        return []
 
     @abc.abstractmethod
     def is_cuda_build(self) -> bool: ...
@@ -42,15 +43,3 @@ def dotted(number: int, major: int, minor: int) -> str:
 
 def cudnn_version(number: int) -> str:
     return dotted(number, 10_000 if number >= 90_000 else 1000, 100)
-
-
-def gpu_uuid(ordinal: int) -> str:
-    """NVML's name for a CUDA device. The two number their devices differently."""
-    with contextlib.suppress(OSError, AttributeError):
-        cuda = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-        device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
-        if not cuda.cuDeviceGet(ctypes.byref(device), ordinal) and not cuda.cuDeviceGetUuid(
-            raw, device
-        ):
-            return f"GPU-{uuid.UUID(bytes=raw.raw)}"
-    return ""

@@ -1,18 +1,23 @@
-"""Keeps the kernel's framework from taking all GPU memory, which would starve the child."""
+"""The GPU memory that this process's frameworks hold, and how to keep it small."""
 
 from __future__ import annotations
 
+import importlib
 import os
-import sys
+from typing import Any
 
+from rnn_profiler_magic import backends
+from rnn_profiler_magic.backends import cuda_driver
+from rnn_profiler_magic.backends.gauges import GpuMemory
+from rnn_profiler_magic.common import faults
+
+_FRAMEWORKS = {"tensorflow": "TensorFlow", "torch": "torch", "jax": "JAX"}
 _DEFAULTS = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-_too_late: list[str] = []
 _set_by_us: set[str] = set()
 
 
 def allocate_on_demand() -> None:
     """Each framework reads its variable when it first uses a GPU. The user's own value wins."""
-    _too_late[:] = _too_late or _holding_everything()
     for name in _DEFAULTS.keys() - os.environ.keys():
         os.environ[name] = _DEFAULTS[name]
         _set_by_us.add(name)
@@ -24,48 +29,38 @@ def allocate_as_before() -> None:
             del os.environ[name]
 
 
-def holders() -> str:
-    """The frameworks that have reserved most of the GPU's memory in this process, if any."""
-    return " and ".join(_too_late or _holding_everything())
+def is_on_demand() -> bool:
+    """Whether a new process's TensorFlow and JAX would take only the memory that they need."""
+    return all(os.environ.get(name, "").lower() == value for name, value in _DEFAULTS.items())
 
 
-def warning() -> str | None:
-    if not holders():
-        return None
-    return (
-        f"{holders()} in this kernel has reserved most of the GPU's memory, so the "
-        "guarded process may run out. Restart the kernel and run `%load_ext rnn_profiler_magic` "
-        "before building a model, or add `--in-process` to train without the guard."
-    )
+def empty_caches() -> None:
+    """Give back the memory that no tensor uses. TensorFlow and JAX have no way to."""
+    if "torch" in backends.loaded():
+        with faults.expected():  # an earlier CUDA error makes every call fail
+            _counters("torch").empty_cache()
 
 
-def _holding_everything() -> list[str]:
-    def is_default(name: str, *others: str) -> bool:
-        return os.environ.get(name, "").lower() in (_DEFAULTS[name], *others)
-
-    holders = []
-    if not is_default("TF_FORCE_GPU_ALLOW_GROWTH") and _tensorflow_took_all():
-        holders.append("TensorFlow")
-    if not is_default("XLA_PYTHON_CLIENT_PREALLOCATE", "0") and _jax_took_all():
-        holders.append("JAX")
-    return holders
-
-
-def _tensorflow_took_all() -> bool:
-    module = sys.modules.get("tensorflow.python.eager.context")
-    context = module.context_safe() if module else None
-    if getattr(context, "_context_handle", None) is None:
-        return False
-    config = sys.modules["tensorflow"].config
-    return any(
-        not config.get_logical_device_configuration(gpu)
-        and not config.experimental.get_memory_growth(gpu)
-        for gpu in config.get_visible_devices("GPU")
-    )
+def pools(gpu: int) -> list[tuple[str, GpuMemory]]:
+    """Each pool that a framework has on this GPU, with the framework's name."""
+    return [
+        (name, pool)
+        for package, name in _FRAMEWORKS.items()
+        if package in backends.loaded()
+        for ordinal, pool in _counters(package).of_each_gpu()
+        if ordinal == gpu
+    ]
 
 
-def _jax_took_all() -> bool:
-    if "XLA_PYTHON_CLIENT_MEM_FRACTION" in os.environ:
-        return False
-    backends = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})
-    return "cuda" in backends
+def read_error() -> str | None:
+    """The CUDA error after which this process can read nothing from a GPU, if there was one."""
+    with faults.contained():
+        for gpu in cuda_driver.gpus_in_use() if backends.loaded() else ():
+            error = _counters("torch").read_error(gpu) if "torch" in backends.loaded() else None
+            if error := error or cuda_driver.lasting_error(gpu):
+                return error
+    return None
+
+
+def _counters(package: str) -> Any:
+    return importlib.import_module(f"{backends.__name__}.{package}.memory")

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.backends import feeds, model_tree
-from rnn_profiler_magic.backends.devices import gpu_uuid
+from rnn_profiler_magic.backends.cuda_driver import gpu_uuid
 from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.backends.flavour import Flavour
-from rnn_profiler_magic.cudnn import masks
+from rnn_profiler_magic.cudnn import masks, reasons
 from rnn_profiler_magic.cudnn.surveying import Data
 from rnn_profiler_magic.record.events import FitStarted
+from rnn_profiler_magic.record.layers import Survey
 
 _numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _unused_numbers = itertools.count(1)
@@ -80,6 +81,14 @@ def describe(
         gpus=gpus,
         why_no_gpu=None if gpus else flavour.devices.why_no_gpu(),
     )
+
+
+def with_stray_layers(flavour: Flavour, facts: FitStarted, survey: Survey) -> FitStarted:
+    """A model under a CPU scope still uses a GPU if one of its layers runs there."""
+    if facts.gpus or not any(reasons.leaves_its_scope(survey, x) for x in survey.layers):
+        return facts
+    gpus = tuple(map(gpu_uuid, flavour.devices.last_resort_ordinals()))
+    return dataclasses.replace(facts, gpus=gpus, why_no_gpu=None) if gpus else facts
 
 
 def not_finite(data: Data) -> tuple[str, ...] | None:

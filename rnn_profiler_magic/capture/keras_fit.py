@@ -165,6 +165,7 @@ class Fit:
             flavour, model, self._facts, self._feed, self._call.arguments
         )
         survey = fits.surveys.find(flavour, model, data, training)
+        self._facts = fit_facts.with_stray_layers(flavour, self._facts, survey)
         fits.surveys.announce(self._loop.number, self._facts, survey)
         wanted = fits.recorder.plan.op_profile_steps
         new = OpProfiler(wanted, survey, bool(self._facts.gpus), flavour.skips_quick_ops)

@@ -50,6 +50,7 @@ class KerasSubject:
             looked_at = surveying.look_at(flavour, data)
             facts = fit_facts.describe(flavour, model, facts, looked_at[0], {})
             survey = self._surveys.find(flavour, model, [data], looked_at, is_training)
+            facts = fit_facts.with_stray_layers(flavour, facts, survey)
             if function is not None:
                 name = getattr(flavour.calls.source_of(function), "__name__", None)
                 facts = dataclasses.replace(facts, function=name)

@@ -56,7 +56,8 @@ class OpProfiler(Listener):
         looping = [layer for layer in survey.layers if not (on_gpu and layer.reaches_cudnn)]
         self._timesteps = sum((layer.timesteps or 0) * layer.calls for layer in looping)
         self._knows_lengths = all(layer.timesteps for layer in looping)
-        self._skips_quick_ops = skips_quick_ops and not on_gpu  # kernels are never skipped
+        self._skips_quick_ops = skips_quick_ops
+        self._keeps_every_op = self._lacks_kernels = False
         self._session: OpSession | None = None
         self._steady_calls = self._calls_left = self._steps = self._tries = 0
         self._has_compiled = self._has_explained = False
@@ -103,10 +104,18 @@ class OpProfiler(Listener):
         owners = self.target.owners()
         found = layer_costs.attribute(owners, profile, self._steps, loop.number, self._on_gpu)
         now = loop.recorder.now()
+        skips_ops = self._skips_quick_ops and not self._keeps_every_op
         loop.recorder.emit(
-            dataclasses.replace(found, time_s=now, skips_quick_ops=self._skips_quick_ops)
+            dataclasses.replace(
+                found,
+                time_s=now,
+                skips_quick_ops=skips_ops and not self._on_gpu,  # kernels are never skipped
+                has_every_op=self._keeps_every_op and bool(profile.ops),
+            )
         )
         if self._on_gpu and not profile.kernels:
+            # The host's ops still show what ran, so one more step is traced with all of them.
+            self.is_done, self._lacks_kernels = self._lacks_kernels or not skips_ops, True
             problem = f" ({profile.problem[:200]})" if profile.problem else ""
             self._explain(loop, _NO_KERNELS.format(problem=problem))
         elif not found.has_costs:
@@ -130,8 +139,11 @@ class OpProfiler(Listener):
                 f"the steps are long, and their sequences' length is not known. {_SHORTER}."
             )
         budget = BUDGET_TIMESTEPS if self._wanted else BUDGET_TIMESTEPS // 10
-        every_op = self._skips_quick_ops and self._knows_lengths and 3 * cost <= budget
+        is_affordable = self._knows_lengths and 3 * cost <= budget
+        if self._on_gpu:  # to the host, every op that only launches a kernel is a quick one
+            is_affordable = self._lacks_kernels or (self._knows_lengths and not self._timesteps)
+        every_op = self._keeps_every_op = self._skips_quick_ops and is_affordable
         if every_op:
-            cost, self._skips_quick_ops = 8 * cost, False
+            cost = budget if self._lacks_kernels else 8 * cost
         self._calls_left = max(1, min((self._wanted or DEFAULT_STEPS) // per_call, budget // cost))
         self._session = self.target.start(every_op)

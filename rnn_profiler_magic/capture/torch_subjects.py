@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rnn_profiler_magic.backends.devices import gpu_uuid
+from rnn_profiler_magic.backends.cuda_driver import gpu_uuid
 from rnn_profiler_magic.backends.gauges import Gauges
 from rnn_profiler_magic.backends.plain_torch import modules, sightings
 from rnn_profiler_magic.backends.plain_torch.sightings import Sighting

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.redaction import redact
+
+_CUDA_ERROR = re.compile(r"CUDA error|CUDA_ERROR_|CUDNN_STATUS_|Failed to call \w+Rnn")
 
 _path: str | None = None
 _unwritten: deque[str] = deque(maxlen=20)  # from between runs, for the next run's folder
@@ -31,7 +34,8 @@ def handle(error: Exception, *, is_expected: bool = False) -> str:
     An expected one is only logged. It comes from code that is allowed to fail, such as a class's
     own pickling or a reading that a driver lacks, and the caller has an answer for it.
     """
-    is_expected = is_expected or isinstance(error, Unsupported)
+    is_gpus = bool(_CUDA_ERROR.search(str(error)))  # it surfaces in whichever call comes next
+    is_expected = is_expected or is_gpus or isinstance(error, Unsupported)
     frames = traceback.walk_tb(error.__traceback__)
     origin = (type(error), *((frame.f_code, line) for frame, line in frames))
     if origin not in _seen:  # a million objects may fail in the same way
@@ -43,6 +47,7 @@ def handle(error: Exception, *, is_expected: bool = False) -> str:
     if isinstance(error, Unsupported):
         return str(error)
     words = redact(f"{type(error).__name__}: {error}")[:300]
+    words = words.partition("\n")[0] if is_gpus else words
     return words if is_expected or _path is None else f"{words} (traceback in {_path})"
 
 

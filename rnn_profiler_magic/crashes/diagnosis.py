@@ -1,6 +1,7 @@
 """Explain a crash from its log and exit code."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -84,6 +85,7 @@ def explain(
     has_gpu: bool | None = None,
     *,
     has_failed: bool = False,
+    known: Iterable[Fact] = (),
 ) -> Diagnosis:
     """The arguments after `wording` are what the caller saw for itself.
 
@@ -109,7 +111,9 @@ def explain(
         Fact.ON_CPU: any(match.rank is Rank.ON_CPU for match in clues.matches),
         Fact.CUDNN_SUSPECTED: suspects_cudnn,
     }
-    seen = situation.read(log, decisive, (fact for fact in facts if facts[fact]), has_gpu)
+    seen = situation.read(
+        log, decisive, (*known, *(fact for fact in facts if facts[fact])), has_gpu
+    )
     summary = fitting((CAUSES[cause].summary, *CAUSES[cause].remarks), seen, wording)
     if meaning := fatal_lines.in_words(
         log.excerpt(index, 0, MAX_EVIDENCE_CHARS) for index in clues.fatal[:MAX_EVIDENCE_LINES]

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Iterable
 
 from rnn_profiler_magic.common.wording import CELL, Wording
+from rnn_profiler_magic.crashes import kernels_share
 from rnn_profiler_magic.crashes.causes import CAUSES, MISTAKES, NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis, explain
+from rnn_profiler_magic.crashes.situation import Fact
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 
@@ -18,7 +21,10 @@ _NATIVE_ERROR = re.compile(
 
 
 def diagnosis(
-    ended: e.Ended | None, wording: Wording = CELL, has_gpu: bool | None = None
+    ended: e.Ended | None,
+    wording: Wording = CELL,
+    has_gpu: bool | None = None,
+    known: Iterable[Fact] = (),
 ) -> Diagnosis | None:
     """For a death, and for a Python exception whose cause is a known one.
 
@@ -33,12 +39,12 @@ def diagnosis(
         if own in NO_CAUSE and not _NATIVE_ERROR.match(error):
             return None  # whatever the log holds, training survived it
         cause = own if own in MISTAKES else None
-        found = explain(text, None, wording, cause, has_gpu, has_failed=True)
+        found = explain(text, None, wording, cause, has_gpu, has_failed=True, known=known)
         return None if found.cause in NO_CAUSE else found
     cause = ended.seen_cause if ended.seen_cause in CAUSES else None  # it may be a later release's
     if cause is None and ended.status != "crashed":
         return None
-    return explain(text, ended.returncode, wording, cause, has_gpu, has_failed=True)
+    return explain(text, ended.returncode, wording, cause, has_gpu, has_failed=True, known=known)
 
 
 def without_needless_log(ended: e.Ended) -> e.Ended:
@@ -50,7 +56,10 @@ def without_needless_log(ended: e.Ended) -> e.Ended:
 
 def of_summary(summary: Summary, ended: e.Ended | None) -> Diagnosis | None:
     has_gpu = bool(summary.gpus) or any(each.fit.gpus for each in summary.trainings)
-    return diagnosis(ended, summary.wording, has_gpu)
+    known = [Fact.GROWTH_ON] if summary.started and summary.started.has_memory_growth else []
+    found = diagnosis(ended, summary.wording, has_gpu, known)
+    held = kernels_share.suspect(summary, found)
+    return kernels_share.put_first(found, held) if found and held else found
 
 
 def matching_layers(summary: Summary, found: Diagnosis) -> list[str]:

@@ -17,10 +17,12 @@ class Framework(Enum):
 
 class Fact(Enum):
     KERAS = auto()  # the log shows it, which is more than that it could be
+    TORCH = auto()  # likewise
     NO_GPU = auto()
     ON_CPU = auto()  # with or without a GPU in the machine
     WENT_ON = auto()  # the cause is a notice, not a failure
     MEMORY_FREE = auto()
+    GROWTH_ON = auto()  # TensorFlow and JAX take only the GPU memory that they need
     CUDNN_SUSPECTED = auto()
     WINDOWS = auto()
 
@@ -120,6 +122,8 @@ def read(log: Log, decisive: set[int], known: Iterable[Fact], has_gpu: bool | No
     if _KERAS.search(text):
         facts.add(Fact.KERAS)
     frameworks = _backends(log, decisive)
+    if frameworks == {_TORCH}:
+        facts.add(Fact.TORCH)
     if Fact.KERAS in facts or _TENSORFLOW in frameworks:
         frameworks.add(Framework.KERAS)
     return Situation(frozenset(frameworks), frozenset(facts), log, frozenset(decisive))

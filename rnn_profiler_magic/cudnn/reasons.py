@@ -87,7 +87,7 @@ def stays_generic(survey: Survey, layer: LayerFacts) -> bool:
         any(since is None or _version(survey) < since for since in firsts)
         or (bool(layer.masked) and refuses_any_mask(survey))
         or (survey.flavour == "keras3-jax" and layer.dtype != "float32")
-        or is_on_cpu(layer)
+        or (is_on_cpu(layer) and survey.flavour != "keras3-tensorflow")
     )
 
 
@@ -130,7 +130,7 @@ def of_context(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
     for name, value in survey.settings:
         text = f"`{name}={value}` keeps every layer off cuDNN."
         yield Reason("setting", text, "remove that setting", "precision" in name)
-    if is_on_cpu(layer):
+    if is_on_cpu(layer) and not leaves_its_scope(survey, layer):
         text = "A device scope places it on the CPU."
         yield Reason("device", text, "remove the device scope around it", False)
 
@@ -163,6 +163,12 @@ def xla_keeps_off_cudnn(survey: Survey) -> bool:
 
 def is_on_cpu(layer: LayerFacts) -> bool:
     return (layer.device or "").startswith("CPU")
+
+
+def leaves_its_scope(survey: Survey, layer: LayerFacts) -> bool:
+    """cuDNN's op has no CPU kernel, so TensorFlow runs it on the GPU under a CPU scope too."""
+    asks_for_cudnn = survey.flavour == "keras3-tensorflow" or layer.family == "legacy"
+    return asks_for_cudnn and is_on_cpu(layer) and bool(layer.reaches_cudnn)
 
 
 def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:

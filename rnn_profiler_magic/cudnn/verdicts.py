@@ -81,10 +81,16 @@ def _predicted(survey: Survey, layer: LayerFacts) -> Verdict:
         reasons=tuple(reasons),
         layer=layer.class_name,
         fell_back=kernel in ("generic", "mixed") and no_kernel is None,
-        device=layer.device or ((place := weights_place(survey, layer)) and f"weights on {place}"),
+        device=_device(survey, layer),
         dtype=layer.dtype,
         notes=tuple(_notes(survey, layer, kernel)),
     )
+
+
+def _device(survey: Survey, layer: LayerFacts) -> str | None:
+    if why.leaves_its_scope(survey, layer):
+        return "GPU:0"
+    return layer.device or ((place := weights_place(survey, layer)) and f"weights on {place}")
 
 
 def _of_torch_module(survey: Survey, layer: LayerFacts) -> Verdict:
@@ -134,7 +140,7 @@ def _kernel(survey: Survey, layer: LayerFacts) -> tuple[Kernel, list[Reason]]:
     if context and layer.moves_on_cudnn is not None:
         context.append(why.of_zeros(layer))
     if context:
-        return ("unknown" if is_keras3_graph else "generic"), context + masks
+        return "generic", context + masks
     if not masks:
         return "cudnn", []
     if is_keras3_graph or layer.demands_cudnn:
@@ -167,9 +173,12 @@ def _scope_note(survey: Survey, layer: LayerFacts) -> list[str]:
 
 def _notes(survey: Survey, layer: LayerFacts, kernel: Kernel) -> list[str]:
     notes = _scope_note(survey, layer)
-    if kernel == "unknown" and why.is_on_cpu(layer):
-        notes.append("Keras still asks for cuDNN there. Only a GPU shows where TensorFlow puts it.")
-    elif layer.masked is None and kernel in ("cudnn", "unknown"):
+    if why.leaves_its_scope(survey, layer):
+        notes.append(
+            f"A scope asks for {layer.device}. cuDNN's op has no CPU kernel, so TensorFlow runs it "
+            "on the GPU all the same."
+        )
+    if layer.masked is None and kernel in ("cudnn", "unknown"):
         cause = survey.problem or "the model's call did not reach it"
         notes.append(f"Checked on its own, without masks, because {cause.rstrip('.')}.")
     elif kernel == "cudnn" and layer.masked:
@@ -231,4 +240,9 @@ def _seen_kernel(verdict: Verdict, op_profile: Traced, survey: Survey) -> Kernel
         return "cudnn"
     if op_profile.unattributed_cudnn:
         return "cudnn" if len(survey.layers) == 1 else None
+    if op_profile.on_gpu and op_profile.has_every_op and not op_profile.gpu_launches:
+        # The host's ops name the layer. Under XLA they name none, and there is no cuDNN op.
+        is_compiled = not any(cost_of(x.path, op_profile) for x in survey.layers)
+        has_cudnn = any(x.ran_cudnn for x in op_profile.layers)
+        return "generic" if cost is not None or (is_compiled and not has_cudnn) else None
     return "generic" if cost is not None and cost.on_gpu else None

@@ -35,7 +35,7 @@ _CANNOT_COME_BACK = (
     *("tempfile.TemporaryFile", "h5py.File", "pandas.HDFStore", "pandas.ExcelWriter"),
     *("jax.jit", "jax.pmap", "tensorflow.saved_model.load", "tensorflow.lite.Interpreter"),
     *("torch.jit.script", "torch.jit.trace", "torch.jit.load", "torch.profiler.profile"),
-    *("torch.cuda.Stream", "torch.cuda.Event", "torch.cuda.CUDAGraph"),
+    *("torch.cuda.Event", "torch.cuda.CUDAGraph"),
     *(f"torch.register_module_{x}_hook" for x in ("forward", "forward_pre", "full_backward")),
     *(f"torch.register_optimizer_step_{x}_hook" for x in ("pre", "post")),
 )

@@ -18,7 +18,7 @@ from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source
 
 SETTER = re.compile(r"\b(?:experimental_)?(?:set|enable|disable|use|allow|preferred)_\w+")
-# tests/integration/test_switches.py sets each of these on one side, and reads it on the other.
+# A test sets each of these on one side, and reads it on the other. See test_switches.py.
 CARRIED = frozenset(
     """
     set_seed set_random_seed set_global_generator set_rng_state set_rng_state_all set_start_method
@@ -34,13 +34,11 @@ CARRIED = frozenset(
     set_logical_device_configuration set_virtual_device_configuration enable_debug_mode
     enable_traceback_filtering disable_traceback_filtering enable_unsafe_deserialization
     enable_interactive_logging disable_interactive_logging set_global_policy set_dtype_policy
-    set_floatx set_epsilon set_image_data_format
+    set_floatx set_epsilon set_image_data_format set_device set_per_process_memory_fraction
     """.split()  # noqa: SIM905
 )
 # These are named alike, and change only the object that they are given.
 NO_SWITCHES = frozenset({"set_diag", "set_value", "set_shape", "set_weights", "set_loop_options"})
-# The kernel's state tells whether these still hold, so an earlier cell's call is no obstacle.
-_READ_FROM_THE_KERNEL = frozenset({"set_device"})
 
 
 def of_code(source: Source) -> Iterator[Obstacle]:
@@ -50,19 +48,24 @@ def of_code(source: Source) -> Iterator[Obstacle]:
 
 def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterator[Obstacle]:
     """`packages` are those that this cell uses."""
+    harmless = _harmless()
     for text, scope in texts_so_far(namespace):
-        names = set(SETTER.findall(text)) - CARRIED - NO_SWITCHES - _READ_FROM_THE_KERNEL
+        names = set(SETTER.findall(text)) - harmless
         if names and (tree := sources.parsed(text)):
             for call, path in _uncarried(Source(tree, scope)):
                 if path[0] in packages and path[-1] in names:
                     yield Obstacle(f"what `{ast.unparse(call.func)}` has set cannot cross")
 
 
+def _harmless() -> frozenset[str]:
+    return (CARRIED | NO_SWITCHES) - backends.unreadable_switches()
+
+
 def _uncarried(source: Source) -> Iterator[tuple[ast.Call, list[str]]]:
     for node, path in source.references():
         call, name = source.parent(node), path[-1]
         is_switch = path[0] in backends.PACKAGES and SETTER.fullmatch(name)
-        if is_switch and name not in CARRIED | NO_SWITCHES and getattr(call, "func", None) is node:
+        if is_switch and name not in _harmless() and getattr(call, "func", None) is node:
             is_undone = isinstance(source.parent(call), ast.withitem | ast.FunctionDef)
             if not is_undone:
                 yield call, path

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.cudnn import planning, source_lines, verdicts
+from rnn_profiler_magic.cudnn import planning, reasons, source_lines, verdicts
 from rnn_profiler_magic.cudnn.planning import Offer
 from rnn_profiler_magic.cudnn.reasons import Reason
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.findings.finding import Finding
+from rnn_profiler_magic.record.layers import LayerFacts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
@@ -107,11 +108,12 @@ def cudnn_fallback(summary: Summary, training: Training) -> Finding | None:
         return None
     is_seen = all(verdict.evidence == "observed" for verdict in hit)
     layers = words.count(len(hit), "layer")
-    title = (
-        f"{layers} fell back from cuDNN"
-        if is_seen
-        else f"{layers} would fall back from cuDNN on a GPU"
-    )
+    if is_seen:
+        title = f"{layers} fell back from cuDNN"
+    elif training.fit.gpus:
+        title = f"{layers} cannot use cuDNN"
+    else:
+        title = f"{layers} would fall back from cuDNN on a GPU"
     evidence = _causes(hit) + _cost(training, hit)
     return Finding(
         "cudnn-fallback", title, evidence, *_advice(training, hit), variant="cudnn", rank=5
@@ -159,6 +161,8 @@ def device_hopping(summary: Summary, training: Training) -> Finding | None:
     survey = training.survey
     if survey is None:
         return None
+    if strays := [x for x in survey.layers if reasons.leaves_its_scope(survey, x)]:
+        return _out_of_scope(strays, bool(training.fit.gpus))
     places = [(x, x.device or verdicts.weights_place(survey, x)) for x in survey.layers]
     pinned = [(layer, device) for layer, device in places if device and device != "GPU:0"]
     if not pinned or all(device == survey.outer_device for _, device in pinned):
@@ -179,6 +183,23 @@ def device_hopping(summary: Summary, training: Training) -> Finding | None:
         "The model is split between devices",
         evidence,
         "remove the `tf.device` blocks; `--compare cpu gpu` shows which single device is faster",
+        changes_maths=False,
+        variant="cpu",
+        rank=4,
+    )
+
+
+def _out_of_scope(layers: list[LayerFacts], has_gpu: bool) -> Finding:
+    names = ", ".join(f"`{layer.path}`" for layer in layers[:4])
+    return Finding(
+        "device-hopping",
+        f"Each step {'hops' if has_gpu else 'would hop'} between the CPU and the GPU",
+        f"A `tf.device` block asks for the CPU, but cuDNN's op has no CPU kernel. So TensorFlow "
+        f"{'runs' if has_gpu else 'would run'} {names} on the GPU, and all else in the block on "
+        "the CPU. "
+        "Data is copied between them in every step, forward and backward.",
+        "remove the `tf.device` block to train on the GPU, or pass `use_cudnn=False` to keep "
+        "those layers on the CPU; `--compare cpu gpu` shows which is faster",
         changes_maths=False,
         variant="cpu",
         rank=4,

@@ -196,10 +196,17 @@ class Failed:
     traceback: str
 
 
+@dataclass(frozen=True)
+class GpuFailed:
+    """After this CUDA error nothing can be read from the GPU, so no reply will come."""
+
+    error: str
+
+
 Order = RunCell | RunScript | RunReplay
 ToChild = GetReady | Order | Answer
 
 Output = Written | Shown | CommSent
-ForJob = Output | Question | CapturedFit | Reply | Outcome | Replayed
+ForJob = Output | Question | CapturedFit | Reply | GpuFailed | Outcome | Replayed
 ForSupervisor = Event | Interrupted | SecretSet | Failed
 FromChild = ForJob | ForSupervisor

@@ -11,6 +11,7 @@ import platform
 import time
 from pathlib import Path
 
+from rnn_profiler_magic.backends import gpu_memory
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common import faults, wording
@@ -23,6 +24,7 @@ from rnn_profiler_magic.process.parent.supervisor import Limits
 from rnn_profiler_magic.profiling import (
     comparing,
     device_choice,
+    gpu_room,
     known_models,
     memory_warnings,
     resume_points,
@@ -77,6 +79,8 @@ class Profiler:
             record.append(dataclasses.replace(ended, time_s=record.now()))
             if result.ended.status == "ok":
                 resume_points.remove_spent(self._runs, record, self._folder)
+            with faults.contained():
+                gpu_room.learn(self._job, record)
             if self._job.remembers_models:
                 with faults.contained():
                     known_models.learn(Summary(record))
@@ -98,6 +102,7 @@ class Profiler:
                 notebook=job.owner and os.path.basename(job.owner),
                 cell=job.cell_number,
                 first_line=job.first_line,
+                has_memory_growth=gpu_memory.is_on_demand(),
             )
         )
         record.append(e.Environment(0.0, self._job.facts | _versions()))
@@ -165,8 +170,13 @@ class Profiler:
     async def _watch(self, sampler: Sampler) -> Result:
         record, options, job = self.record, self._options, self._job
         stall_s = _seconds_from("RNNPROFILE_STALL_SECONDS", 60)
+        if job.is_guarded:
+            gpu_memory.empty_caches()
         devices = device_choice.environment(options.device, sampler.find_gpus())
         sampler.choose_gpus(devices)
+        gpu_obstacle = None
+        with faults.contained("The kernel's GPU memory could not be read", record.note):
+            gpu_obstacle = gpu_room.obstacle(job, sampler, record) if job.is_guarded else None
         # The readings are taken now, before the child has any memory of its own.
         warnings = iter(list(memory_warnings.before(options, sampler) if job.is_guarded else ()))
         conditions = Conditions(
@@ -174,7 +184,7 @@ class Profiler:
             limits=Limits(options.timeout, options.max_memory, stall_s),
             sampler=sampler,
             devices=devices,
-            gpu_obstacle=memory_warnings.gpu_obstacle(sampler) if job.is_guarded else None,
+            gpu_obstacle=gpu_obstacle,
             warn_of_the_guard=lambda: list(map(self._warn, warnings)),
         )
         plan = self._plan()
@@ -182,7 +192,8 @@ class Profiler:
         sampler.start()
         began_s = record.now()
         result = await job.attempt(plan, conditions)
-        if options.on_crash == "retry" and result.ended.status == "crashed":
+        has_crashed = result.ended.status == "crashed" or result.ended.gpu_failed
+        if options.on_crash == "retry" and has_crashed:
             left_s = options.timeout and max(options.timeout - (record.now() - began_s), 1e-3)
             limits = dataclasses.replace(conditions.limits, timeout_s=left_s)
             return await self._retried(result, plan, dataclasses.replace(conditions, limits=limits))
@@ -225,6 +236,7 @@ class Profiler:
         try:
             with faults.contained("--compare stopped early", record.note):
                 log = self._in_folder(store.FAULT_LOG_NAME)
+                gpu_memory.empty_caches()
                 comparing.Comparer(record, result.captured, options, log).run(options.compare)
         except KeyboardInterrupt as interrupt:
             record.note("--compare was interrupted. The cell itself had finished.")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, NewType
 
+from rnn_profiler_magic.common import words
 from rnn_profiler_magic.record.layers import LayerCost, Padding, Survey
 
 Status = Literal["ok", "error", "interrupted", "timeout", "memory-limit", "crashed"]
@@ -57,6 +58,7 @@ class Started(Event):
     notebook: str | None = None  # its file's name, or the script's
     cell: int | None = None  # the number in its prompt
     first_line: str | None = None  # of its code
+    has_memory_growth: bool = False  # TensorFlow and JAX were told to take only what they need
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,20 @@ class Gpu:
 class GpusFound(Event):
     gpus: tuple[Gpu, ...]
     problem: str | None  # why there are none
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KernelHeld(Event):
+    """GPU memory that a plain cell could have drawn on, and a guarded one could not."""
+
+    gpu: int
+    held_bytes: int
+    is_measured: bool  # or else it is an upper bound, as where NVML hides the process ids
+    free_bytes: int
+
+    @property
+    def amount(self) -> str:
+        return f"{'' if self.is_measured else 'up to '}{words.size(self.held_bytes)}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -275,6 +291,7 @@ class Traced(Event):
     on_gpu: bool
     unattributed_cudnn: bool  # a cuDNN RNN op ran that names no layer
     skips_quick_ops: bool = False  # then small layers seem cheaper than they are
+    has_every_op: bool = False  # so if it names no cuDNN op, none ran
     # For each step, on the GPU with the most kernels: the time in which any ran, and their number.
     gpu_busy_s: float | None = None
     gpu_launches: float | None = None
@@ -356,6 +373,7 @@ class Ended(Event):
     error: str | None = None
     log: str = ""
     user_line: str | None = None
+    gpu_failed: bool = False  # after a CUDA error, nothing could be read from the GPU
 
 
 @dataclass(frozen=True, slots=True)

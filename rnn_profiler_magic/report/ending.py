@@ -9,6 +9,10 @@ from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 
+_GRAPH_FRAMES = re.compile(
+    r"(Graph execution error:)\s+(?:Detected at node .*\n(?:(?:[ \t].*|<stack traces .*)?\n)*)+"
+)
+
 
 def place(summary: Summary, ended: e.Ended) -> str:
     """Such as "while training, at epoch 2 of 5, step 7 of 29"."""
@@ -80,8 +84,9 @@ def _work_done(summary: Summary) -> str:
 
 
 def exception(error: str) -> str:
-    """From its class's name on. Python puts the place of a SyntaxError first."""
-    return re.sub(r'\A\s*File ".*\n(?:[ \t].*\n)*', "", error)
+    """Its class's name and its message, without the frames that some errors put before those."""
+    error = _GRAPH_FRAMES.sub(r"\1 ", error, count=1)
+    return re.sub(r'\A\s*File ".*\n(?:[ \t].*\n)*', "", error)  # as for a SyntaxError
 
 
 def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
@@ -100,4 +105,8 @@ def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
     state = summary.wording.work_kept if ended.work_kept else summary.wording.work_lost
     if not (ended.work_kept or summary.is_guarded):
         state = "It ran in the kernel, and the kernel ended with it."
+    elif ended.gpu_failed and summary.is_guarded:
+        state = f"Nothing could be read from the GPU after that, so no work came back. {state}"
+    elif ended.gpu_failed:
+        state = "The kernel can no longer use the GPU or read from it, and needs a restart."
     return f"The {summary.wording.job} {verb} after {took}{where}. {state}".strip()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from rnn_profiler_magic.backends.devices import cudnn_version
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
@@ -58,9 +60,11 @@ def bug_report(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> str:
         "ending": diagnosis.ending or ended.status,
         "where": ending.place(summary, ended),
         "gpus": ", ".join(str(gpu.name) for gpu in summary.found.gpus) or "none",
-        **dict.fromkeys(("driver", "cuda", "cudnn"), "not found"),
+        **dict.fromkeys(("driver", "cuda", "cudnn"), "not known"),
         **{k: v for k, v in summary.environment.items() if k != "script"},
     }
+    if loaded := re.search(r"Loaded cuDNN version (\d{4,6})\b", ended.log):
+        facts["cudnn"] = cudnn_version(int(loaded[1]))  # it may not be the one that was built for
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
     for training in summary.trainings[-1:]:
         sizes = {"batch size": training.batch_size, "input": training.fit.input_shape}

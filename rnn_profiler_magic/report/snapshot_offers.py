@@ -21,7 +21,9 @@ def of_run(summary: Summary) -> list[str]:
     if ended is not None and (ended.status == "ok" or (ended.status == "error" and not found)):
         return []
     if not found:
-        is_lost = any(x.fit.trains for x in summary.trainings) and not (ended and ended.work_kept)
+        is_lost = any(x.fit.trains for x in summary.trainings) and not (
+            ended and ended.work_kept and not ended.gpu_failed
+        )
         why = "".join(f" {_why_not(x)}" for x in record.all(e.NotResumable)[-1:])
         return [f"No snapshot had been taken yet, so training starts over.{why}"] if is_lost else []
     latest = max(found, key=lambda each: each.time_s)

@@ -50,9 +50,10 @@ class Sampler:
         ]
         return min(shares, default=None)
 
-    def is_kernel_on(self, gpu: Gpu) -> bool:
+    def memory_by_process(self, gpu: Gpu) -> dict[int, int]:
+        """Before the cell. In a container, the process ids are the host's or there are none."""
         processes = self._nvml.at_start[gpu.index]["processes"] or ()
-        return any(pid == os.getpid() for pid, _ in processes)
+        return {pid: used for pid, used in processes if used}
 
     def follow(self, members: Callable[[], list[psutil.Process]]) -> None:
         """Name the processes that run the cell."""

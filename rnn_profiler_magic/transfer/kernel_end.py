@@ -9,11 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rnn_profiler_magic import backends
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.collector import uncollected
 from rnn_profiler_magic.transfer import reach, settings
 from rnn_profiler_magic.transfer.gathering import Gathering
 from rnn_profiler_magic.transfer.libraries import assignments, carrying, patches, tested
+from rnn_profiler_magic.transfer.libraries.sites import package_of
 from rnn_profiler_magic.transfer.needs import Needs
 from rnn_profiler_magic.transfer.packing import Packer
 from rnn_profiler_magic.transfer.parcel import Parcel, Table
@@ -52,6 +54,18 @@ class KernelEnd:
         self._edges: dict[int, Sequence[int]] = {}
         self._values: dict[str, Any] = {}  # the variables and modules that were sent
         self._unsent: set[str] = set()
+
+    @uncollected()
+    def uses_a_framework(self, cell: ast.Module) -> bool:
+        """Whether the cell reaches one. Unlike `send`, it copies no tensor from a GPU."""
+        namespace = self.table.namespace
+        recipes = RecipeFinder(namespace, in_kernel=True, stops_at=backends.PACKAGES)
+        packer = Packer(Table(namespace), recipes)
+        gathered = Gathering(namespace, reach.of_cell(cell), self._hidden)
+        gathered.pack_into(packer, {})
+        packer.release()
+        reached = {*map(package_of, gathered.found.imports), *packer.untested.values()}
+        return not reached.isdisjoint(backends.PACKAGES)
 
     @uncollected()
     def send(

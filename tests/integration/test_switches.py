@@ -77,7 +77,8 @@ half = tf.config.LogicalDeviceConfiguration()
 
 def test_each_switch_that_is_said_to_cross_is_tried():
     tried = set(SETTER.findall(" ".join([*TORCH, *TENSORFLOW])))
-    assert CARRIED - tried == {"set_memory_growth"}  # TensorFlow allows it only for a GPU
+    # These need a GPU, so gpu/test_placement.py tries them.
+    assert CARRIED - tried == {"set_memory_growth", "set_device", "set_per_process_memory_fraction"}
 
 
 @pytest.mark.parametrize(("package", "switches"), [("torch", TORCH), ("tensorflow", TENSORFLOW)])

@@ -12,6 +12,7 @@ import jax
 
 from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.gauges import GpuMemory
+from rnn_profiler_magic.backends.jax import memory
 from rnn_profiler_magic.backends.keras3.gauges import Keras3Gauges
 from rnn_profiler_magic.backends.patching import closure_members, patched
 
@@ -62,9 +63,7 @@ class JaxGauges(Keras3Gauges):
         jax.block_until_ready(getattr(self._model, "_jax_state", None) if loss is None else loss)
 
     def memory(self) -> GpuMemory:
-        stats = [d.memory_stats() or {} for d in jax.local_devices() if d.platform == "gpu"]
-        keys = ("bytes_in_use", "pool_bytes", "peak_bytes_in_use", "bytes_limit")
-        return GpuMemory.of_all([GpuMemory(*map(each.get, keys)) for each in stats])
+        return GpuMemory.of_all([each for _, each in memory.of_each_gpu()])
 
 
 def sync_weights(model: Any) -> None:

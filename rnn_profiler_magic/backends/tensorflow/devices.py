@@ -15,8 +15,7 @@ class TensorFlowDevices(Devices):
     cuda_install = "pip install 'tensorflow[and-cuda]'"
 
     def gpu_ordinals(self, model: Any) -> list[int]:
-        physical = tf.config.list_physical_devices("GPU")
-        visible = [physical.index(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+        visible = _visible_ordinals()
         strategy = getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
         if strategy.num_replicas_in_sync > 1:
             devices = list(strategy.extended.worker_devices)
@@ -25,6 +24,9 @@ class TensorFlowDevices(Devices):
         specs = map(tf.DeviceSpec.from_string, devices)
         numbers = [spec.device_index or 0 for spec in specs if spec.device_type == "GPU"]
         return sorted({visible[min(number, len(visible) - 1)] for number in numbers if visible})
+
+    def last_resort_ordinals(self) -> list[int]:
+        return _visible_ordinals()[:1]
 
     def is_cuda_build(self) -> bool:
         return bool(tf.test.is_built_with_cuda())
@@ -38,3 +40,8 @@ class TensorFlowDevices(Devices):
         built = tf.sysconfig.get_build_info()
         names = {"cuda": "cuda_version", "cudnn": "cudnn_version"}
         return {k: str(built[v]) for k, v in names.items() if v in built}
+
+
+def _visible_ordinals() -> list[int]:
+    physical = tf.config.list_physical_devices("GPU")
+    return [physical.index(gpu) for gpu in tf.config.get_visible_devices("GPU")]

@@ -16,6 +16,7 @@ from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.gauges import Gauges, GpuMemory
 from rnn_profiler_magic.backends.keras3.gauges import Keras3Gauges
 from rnn_profiler_magic.backends.patching import closure_members, patched
+from rnn_profiler_magic.backends.tensorflow import memory
 
 _compiled_shapes: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
 
@@ -89,17 +90,7 @@ class TensorFlowGauges(Gauges):
         return self._length
 
     def memory(self) -> GpuMemory:
-        """TensorFlow tells no pool, and a limit only where the user has set one."""
-        limits = [
-            part and part.memory_limit and int(part.memory_limit * 2**20)
-            for gpu in tf.config.get_visible_devices("GPU")
-            for part in tf.config.get_logical_device_configuration(gpu) or [None]
-        ]
-        found = []
-        for number, limit in enumerate(limits):  # the logical devices include other workers'
-            info = tf.config.experimental.get_memory_info(f"GPU:{number}")
-            found.append(GpuMemory(info["current"], None, info["peak"], limit))
-        return GpuMemory.of_all(found)
+        return GpuMemory.of_all([each for _, each in memory.of_each_gpu()])
 
 
 def _reduce_locally(strategy: Any, reduce_op: Any, value: Any, axis: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from rnn_profiler_magic.backends.torch import placement, switches, tensors
+from rnn_profiler_magic.backends.torch import cuda_state, memory, placement, switches, tensors
 from rnn_profiler_magic.common.entries import Entries
 from rnn_profiler_magic.common.recipe import (
     CannotCross,
@@ -31,6 +31,7 @@ SCALER = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
     return [
         *tensors.RULES,
+        *cuda_state.RULES,
         (torch.Generator, _generator),
         (_Parametrized, structure),
         (SCALER, structure),  # its own pickling drops its scale and its count of steps
@@ -49,11 +50,15 @@ def settings() -> list[Setting]:
 
 
 def startup_settings() -> list[Setting]:
-    return switches.plain()
+    return [*switches.plain(), *cuda_state.SETTINGS]
 
 
 def uncarried_switch() -> str | None:
     return switches.uncarried()
+
+
+def unreadable_switches() -> set[str]:
+    return set() if memory.can_read_fractions() else {"set_per_process_memory_fraction"}
 
 
 def seed() -> int | None:

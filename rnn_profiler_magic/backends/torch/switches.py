@@ -117,8 +117,6 @@ def uncarried() -> str | None:
         return "a torch.distributed process group"
     if torch._C._len_torch_dispatch_stack():
         return "a torch dispatch mode"
-    if torch.cuda.is_initialized() and torch.cuda.current_device() != 0:
-        return "`torch.cuda.set_device`"
     return None
 
 

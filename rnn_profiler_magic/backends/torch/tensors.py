@@ -108,17 +108,20 @@ def _fill_leaf(tensor: Any, grad: Any = None, *hooks: Any) -> None:
 
 
 def _storage(storage: Any) -> Recipe:
-    size, data = storage.nbytes(), None
+    size, data, is_pinned = storage.nbytes(), None, False
     place = _places.get(storage, (str(storage.device), False))
     if size and storage.device.type == "cpu":
         raw = bytes_at(storage.data_ptr(), size, storage)  # `numpy()` would forbid resizing it
         is_borrowed = not storage.resizable() and storage not in _arrived_with_own_bytes
-        if is_borrowed and place[0] == "cpu":  # as from an array, which may cross too
-            return Recipe(_storage_over, (raw,))
+        is_pinned = not storage.resizable() and bool(torch.version.cuda and storage.is_pinned())
+        if is_borrowed and place[0] == "cpu" and not (is_pinned and _has_one_user(storage)):
+            # An array may be using the same memory, and may cross too.
+            doubt = "is pinned memory with several views, and would not stay pinned"
+            return Recipe(_storage_over, (raw,), doubt=doubt if is_pinned else None)
         data = ByValue(raw)
     elif size and storage.device.type != "meta":
         data = ByValue(_as_bytes(storage).cpu().numpy())
-    return Recipe(_make_storage, (size, *place), _fill_storage, (size, data))
+    return Recipe(_make_storage, (size, *place, is_pinned), _fill_storage, (size, data))
 
 
 def shared_span(tensor: Any) -> tuple[int, int] | None:
@@ -130,12 +133,19 @@ def shared_span(tensor: Any) -> tuple[int, int] | None:
     return None
 
 
+def _has_one_user(storage: Any) -> bool:
+    """One tensor, beside the storage's own Python object. An array would count as another."""
+    return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)
+
+
 def _storage_over(raw: Any) -> Any:
     return torch.from_numpy(raw if raw.flags.writeable else raw.copy()).untyped_storage()
 
 
-def _make_storage(size: int, device: str, is_weight: bool) -> Any:
+def _make_storage(size: int, device: str, is_weight: bool, is_pinned: bool) -> Any:
     storage = torch.UntypedStorage(size, device=placement.here(device, is_weight))
+    if is_pinned and torch.cuda.device_count():
+        storage = storage.pin_memory()
     _arrived_with_own_bytes[storage] = True
     return storage
 

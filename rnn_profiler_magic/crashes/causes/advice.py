@@ -74,7 +74,7 @@ GROWTH = Advice(
         TENSORFLOW: "Set `TF_FORCE_GPU_ALLOW_GROWTH=true` before the import.",
         JAX: "Set `XLA_PYTHON_CLIENT_PREALLOCATE=false` before the import.",
     },
-    unless=(Fact.MEMORY_FREE,),
+    unless=(Fact.MEMORY_FREE, Fact.GROWTH_ON),
 )
 MATCHED_LIBRARIES = Advice(
     "Install the CUDA and cuDNN versions that the framework was built for, in a fresh environment.",

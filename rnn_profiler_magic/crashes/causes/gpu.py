@@ -71,6 +71,14 @@ CAUSES = {
         "process fail. CUDA reports this late, so the call in the log may not be the one at "
         "fault.",
         (
+            Advice(
+                how={
+                    TORCH: "Look for an index out of range, such as a token id, a label or a "
+                    "length. `{command} --device cpu` gives a clear error for one."
+                },
+                unless=("LAUNCH_TIMEOUT", "launch timed out"),
+                when=(Fact.TORCH,),
+            ),
             replace(
                 GENERIC_KERNELS,
                 how={

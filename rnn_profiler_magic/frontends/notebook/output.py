@@ -171,6 +171,7 @@ class NotebookFrontend:
             render = self._shell.InteractiveTB.structured_traceback
             lines = render(type(error), error, error.__traceback__, tb_offset=0)
         lines = lines or [f"{type(error).__name__}: {run_report.headline(run._summary).text}"]
+        lines = list(map(tracebacks.without_our_frames, lines))
         if run.diagnosis is not None:
             lines = [*lines, "", text.printable(f"rnnprofile: {run.diagnosis}")]
         return tracebacks.shown_as(self._shell, error, lines)

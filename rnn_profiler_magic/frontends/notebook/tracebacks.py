@@ -2,8 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
+from pathlib import Path
 from typing import Any
+
+_PACKAGE_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
+_OUR_QUOTED_FRAME = re.compile(
+    rf'^ +File "{re.escape(_PACKAGE_FOLDER)}.*\n(?:\n| {{4,}}[^ F].*\n)?', re.M
+)
+
+
+def without_our_frames(text: str) -> str:
+    """TensorFlow quotes in a graph error's message the stack that built the failing op."""
+    return _OUR_QUOTED_FRAME.sub("", text)
 
 
 def shown_as(shell: Any, error: BaseException, lines: list[str]) -> BaseException:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from IPython.display import display
 
 from rnn_profiler_magic import backends
+from rnn_profiler_magic.backends import gpu_memory
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.capture.watching import watching
 from rnn_profiler_magic.common import faults, interrupts
@@ -21,10 +22,18 @@ from rnn_profiler_magic.process.child import shell
 from rnn_profiler_magic.process.child.background_work import BackgroundWork
 from rnn_profiler_magic.process.child.link import Link, Stream, forward_descriptor
 from rnn_profiler_magic.process.execution import execute
-from rnn_profiler_magic.process.messages import GetReady, KernelCall, Outcome, RunCell, Written
+from rnn_profiler_magic.process.messages import (
+    GetReady,
+    GpuFailed,
+    KernelCall,
+    Outcome,
+    RunCell,
+    Written,
+)
 from rnn_profiler_magic.transfer import calls
 from rnn_profiler_magic.transfer.child_end import ChildEnd
 from rnn_profiler_magic.transfer.settings import Surroundings
+from rnn_profiler_magic.transfer.shipment import Reply
 from rnn_profiler_magic.transfer.tools import all_tools
 
 
@@ -74,10 +83,25 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[s
             recorder.note(problem)
         recorder.begin_phase("returning state")
         shell.finish(link, outcome)
+        if outcome.error is not None:  # it goes ahead, in case no reply can follow
+            link.send(dataclasses.replace(outcome, value=None, error=None, after=[]))
         give_back_memory()  # before the kernel needs room for the reply
-        reply = end.reply(outcome, order.code.tree)
+        reply = _reply(end, outcome, order)
     _flush_output(native_output)
     link.send(reply)
+
+
+def _reply(end: ChildEnd, outcome: Outcome, order: RunCell) -> Reply | GpuFailed:
+    """Half of a cell's work is worse than none, such as a new epoch count with the old weights."""
+    if error := gpu_memory.read_error():
+        return GpuFailed(error)
+    try:
+        reply = end.reply(outcome, order.code.tree)
+    except Exception:
+        if error := gpu_memory.read_error():
+            return GpuFailed(error)
+        raise
+    return GpuFailed(error) if (error := gpu_memory.read_error()) else reply
 
 
 def _wait_for(work: BackgroundWork, outcome: Outcome, link: Link) -> None:

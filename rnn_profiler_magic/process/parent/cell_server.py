@@ -27,11 +27,14 @@ class CellServer:
         self._calls: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
         self._caller: threading.Thread | None = None
         self.captured: CapturedFit | None = None
+        self.raised: m.Outcome | None = None  # the cell's error in words, ahead of the reply
 
-    def handle(self, message: m.ForJob) -> Reply | None:
+    def handle(self, message: m.ForJob) -> Reply | m.GpuFailed | None:
         match message:
-            case Reply():
+            case Reply() | m.GpuFailed():
                 return message
+            case m.Outcome():
+                self.raised = message
             case CapturedFit():
                 self.captured = message
             case m.Question():

@@ -10,6 +10,7 @@ from typing import Any
 
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.common import faults, interrupts, redaction
+from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.process.messages import Answer, Order, Prompt, Question
 from rnn_profiler_magic.process.parent.child_process import ChildProcess
 from rnn_profiler_magic.process.parent.launch import Preparation
@@ -27,7 +28,7 @@ class Conditions:
     limits: Limits
     sampler: Sampler
     devices: dict[str, str]  # the environment that --device asks for
-    gpu_obstacle: str | None = None  # why a second process would not get the GPU
+    gpu_obstacle: Obstacle | None = None  # why a second process would not get the GPU
     warn_of_the_guard: Callable[[], object] = bool  # called once the job is sure to be guarded
 
 

@@ -9,6 +9,7 @@ Nothing of the cell has run until the Arrival is answered, so until then the ker
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -25,10 +26,10 @@ from rnn_profiler_magic.process.parent import launch
 from rnn_profiler_magic.process.parent.cell_server import CellServer
 from rnn_profiler_magic.process.parent.guard import Conditions, Guard
 from rnn_profiler_magic.process.parent.job import Job, Result, ended_by
-from rnn_profiler_magic.record.events import Ended
+from rnn_profiler_magic.record.events import Ended, Position
 from rnn_profiler_magic.telemetry.container import MemoryAllowance
 from rnn_profiler_magic.transfer import reach
-from rnn_profiler_magic.transfer.kernel_end import KernelEnd, Sent
+from rnn_profiler_magic.transfer.kernel_end import KernelEnd
 from rnn_profiler_magic.transfer.settings import Surroundings
 from rnn_profiler_magic.transfer.shipment import Arrival, Shipment
 
@@ -65,6 +66,8 @@ class GuardedCell:
     def _run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> Result:
         record, end, code = conditions.record, self._end, self._job.code
         self._judge(checks.of_text(code.tree, end.table.namespace))
+        if conditions.gpu_obstacle and end.uses_a_framework(code.tree):
+            self._judge([conditions.gpu_obstacle])
 
         def admit(arrival: Arrival) -> None:
             self._judge(checks.of_arrival(arrival, sent))
@@ -80,8 +83,6 @@ class GuardedCell:
             sent, shipment = end.send(code.tree, code.filename, only_tested=not self._insists)
             self._judge(checks.of_objects(code.tree, sent))
             self._judge(_too_large(shipment))
-            if conditions.gpu_obstacle and not self._insists and _uses_a_framework(sent):
-                raise NotGuarded(conditions.gpu_obstacle)
             shipment.surroundings = shipment.surroundings.on_devices(conditions.devices)
             supervisor = guard.start(
                 m.RunCell(code=code, plan=plan, shell=shell, shipment=shipment)
@@ -89,8 +90,14 @@ class GuardedCell:
             del shipment  # its copies of the data are freed as soon as they are sent
             reply = supervisor.wait(server.handle)
             if reply is None:
-                return Result(supervisor.ending(), captured=server.captured)
+                return _after_a_death(supervisor.ending(), server.raised)
             guard.child.close()  # first, so that its GPU memory is free for the results
+            if isinstance(reply, m.GpuFailed):
+                outcome = server.raised or m.Outcome(error_text=reply.error)
+                ended = ended_by(
+                    outcome, None, record.now(), f"{guard.child.log.text()}\n{reply.error}"
+                )
+                return Result(_with_no_work(ended), outcome)
             server.close()
             outcome = end.apply(reply)
             if suspicion := end.suspicion(outcome.error):
@@ -119,8 +126,18 @@ class GuardedCell:
         return m.GetReady(Surroundings.read().on_devices(devices), frameworks)
 
 
-def _uses_a_framework(sent: Sent) -> bool:
-    return not checks.packages_of(sent.certain).isdisjoint(backends.PACKAGES)
+def _after_a_death(ended: Ended, raised: m.Outcome | None) -> Result:
+    """A framework may abort when it reads from a failed GPU. The cell's own error came first."""
+    if raised is None or ended.status != "crashed":
+        return Result(ended)
+    own = ended_by(raised, None, ended.time_s)
+    error = "\n".join(filter(None, (own.error, ended.error)))
+    return Result(dataclasses.replace(ended, error=error, user_line=own.user_line), raised)
+
+
+def _with_no_work(ended: Ended) -> Ended:
+    position = Position("running the cell")
+    return dataclasses.replace(ended, work_kept=False, gpu_failed=True, position=position)
 
 
 def _too_large(shipment: Shipment) -> Iterator[Obstacle]:

@@ -11,6 +11,7 @@ import sys
 import threading
 from typing import Any
 
+from rnn_profiler_magic.backends import gpu_memory
 from rnn_profiler_magic.capture.captured_fit import CapturedFit
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.capture.recorder import Recorder
@@ -61,6 +62,8 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
     ended = ended_by(outcome, stopped_for, record.now())
     if isinstance(outcome.error, asyncio.CancelledError) and stopped_for is None:
         ended = dataclasses.replace(ended, status="interrupted")
+    if ended.status == "error" and gpu_memory.read_error():
+        ended = dataclasses.replace(ended, gpu_failed=True)
     return Result(ended, outcome, captured[0] if captured else None)
 
 

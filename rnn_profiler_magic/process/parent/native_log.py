@@ -23,7 +23,14 @@ _FRAMEWORK_LOG = re.compile(
     r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWEF] |WARNING: All log messages before"
     r"|=== Source Location Trace|external/|tensorflow/\S+:\d+$|To enable the following instr"
     r"|(USDT|STAGE):\d{4}-"  # torch's profiler
-    r"|\*\*\* Check failure stack|    @ +0x|$"
+    r"|\*\*\* Check failure stack|    @ +0x"
+)
+# The later lines of such a message.
+_ITS_REST = re.compile(
+    r"$|\s|in \S+\(\d+\): |If the cause is memory frag|Current allocation summary|\*+[*_x]+$"
+    r"|(Limit|InUse|MaxInUse|NumAllocs|MaxAllocSize|(Peak)?Reserved|LargestFreeBlock): "
+    r"|\d+ (successful op|derived err)|Skipping registering GPU|Searched for CUDA in"
+    r"|Your kernel may have been built"
 )
 
 
@@ -35,7 +42,7 @@ class NativeLog:
         self._tail: deque[str] = deque()
         self._head_chars = self._tail_chars = self._dropped = 0
         self._dump: list[str] = []
-        self._in_dump = self._begins_mid_word = False
+        self._in_dump = self._in_message = self._begins_mid_word = False
         self.thread = threading.Thread(target=self._read, args=(fd,), daemon=True)
         self.thread.start()
 
@@ -83,9 +90,12 @@ class NativeLog:
                     _DUMP_START.match(line)
                     or (self._in_dump and (_DUMP_FRAME.match(line) or _DUMP_REST.match(line)))
                 )
+                self._in_message = bool(
+                    _FRAMEWORK_LOG.match(line) or (self._in_message and _ITS_REST.match(line))
+                )
                 if self._in_dump:
                     self._dump.append(line)
-                elif not _FRAMEWORK_LOG.match(line):
+                elif line and not self._in_message:
                     shown.append(line + "\n")
         if shown:
             self._pass_on("".join(shown))

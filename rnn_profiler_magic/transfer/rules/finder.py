@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.entries import ATOMS, Entries
 from rnn_profiler_magic.common.recipe import Address, ByValue, InKernel, Recipe, Rule, fetched
 from rnn_profiler_magic.transfer.libraries import tested
+from rnn_profiler_magic.transfer.libraries.sites import package_of
 from rnn_profiler_magic.transfer.memory import ArraySpan
 from rnn_profiler_magic.transfer.rules import (
     arrays,
@@ -41,10 +42,16 @@ class Untested(Exception):
 
 class RecipeFinder:
     def __init__(
-        self, namespace: dict[str, Any], *, in_kernel: bool, only_tested: bool = False
+        self,
+        namespace: dict[str, Any],
+        *,
+        in_kernel: bool,
+        only_tested: bool = False,
+        stops_at: Collection[str] = (),
     ) -> None:
         self.in_kernel = in_kernel  # only there can an object stay behind and be called from afar
         self._only_tested = only_tested  # then none of an untested library's pickling code runs
+        self._stops_at = stops_at  # packages whose objects are left behind too
         self._names = names.Names()
         self._rules = [
             *all_tools.rules(),
@@ -66,6 +73,11 @@ class RecipeFinder:
             return self._by_type[cls](obj)
         if plain := containers.of_exact_type(obj):
             return plain
+        if self._stops_at:
+            homes = (tested.home_of(obj), *(str(base.__module__) for base in cls.__mro__))
+            for package in map(package_of, homes):
+                if (package := package.removesuffix("lib")) in self._stops_at:  # jaxlib is JAX's
+                    raise Untested(package)
         named = self._names.recipe(obj)
         if self._only_tested:
             home = named.args[0] if named else tested.home_of(obj)
