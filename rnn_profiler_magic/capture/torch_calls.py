@@ -28,7 +28,7 @@ from rnn_profiler_magic.capture.snapshots.torch_snapshots import TorchSnapshots
 from rnn_profiler_magic.capture.torch_subjects import Group, Setting, TorchModel
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import ResumeRefused
-from rnn_profiler_magic.record.events import Environment
+from rnn_profiler_magic.record.events import Environment, WorkersStarted
 
 
 class TorchCalls:
@@ -46,6 +46,7 @@ class TorchCalls:
         self._optimizers: Any = WeakIdKeyDictionary()  # used as a set
         self._groups: dict[frozenset[int], Group] = {}
         self._group: Group | None = None  # of the latest step
+        self._called: set[sightings.Sighting] = set()  # since the last update
         # Of the call that is under way.
         self._depth = self._pass = self._rows = 0
         self._model: TorchModel | None = None
@@ -109,6 +110,8 @@ class TorchCalls:
     def on_gradient(self, proceed: Proceed) -> Any:
         if not self._is_outermost():
             return proceed()
+        for sighting in self._called:
+            sighting.gradient_begins()
         self._depth = 1  # checkpointing calls modules again
         try:
             return proceed()
@@ -140,6 +143,10 @@ class TorchCalls:
         finally:
             self._depth, self._input_s = 0, (self._input_s or 0.0) + perf_counter() - began
             self._recorder.lines.claim(began)
+
+    def on_workers(self, proceed: Proceed) -> Any:
+        self._recorder.emit(WorkersStarted(self._recorder.now()))
+        return proceed()
 
     def _is_outermost(self) -> bool:
         return not self._depth and threading.get_ident() == self._thread
@@ -199,6 +206,7 @@ class TorchCalls:
         if sighting and (given := sightings.arguments(args, options)):
             rows = sighting.see(module, *given, outputs, self._pass)
             self._rows = self._rows or rows
+            self._called.add(sighting)
 
     def _call_ends(self, model: TorchModel, module: Any, args: Any, outputs: Any) -> None:
         span, self._model = (self._began, perf_counter()), None
@@ -221,6 +229,8 @@ class TorchCalls:
 
     def _step_ends(self, optimizer: Any) -> None:
         self._optimizers[optimizer] = None
+        while self._called:
+            self._called.pop().step_ends()
         self._steps.updated()
         self._recorder.beacon.set("running the cell")
 

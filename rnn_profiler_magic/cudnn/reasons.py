@@ -35,11 +35,15 @@ def _use(edit: Edit, text: str, remark: str = "") -> Reason:
     return Reason(edit.argument, text, f"use `{edit.source}`{remark}", edit.changes_maths)
 
 
+BFLOAT16_ON_TORCH = (
+    "For bfloat16, cuDNN needs torch 2.10, cuDNN 9.13 and a GPU of compute capability 8. "
+    "Otherwise torch falls back in silence."
+)
 # The first Keras version with a cuDNN path, by flavour and family. None: there is none yet.
 _SINCE: dict[tuple[FlavourName, Family], tuple[int, int] | None] = {
     ("keras3-jax", "lstm"): (3, 14),
     ("keras3-jax", "gru"): None,
-    ("keras3-torch", "lstm"): (3, 10),
+    ("keras3-torch", "lstm"): (3, 15),  # from 3.10 it tries, swallows an error and falls back
     ("keras3-torch", "gru"): (3, 14),
 }
 
@@ -127,12 +131,19 @@ def of_context(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
         yield _without_xla(
             survey, layer, "`jit_compile=True`: the compiled step cannot call cuDNN."
         )
+    if lacks_bfloat16(survey, layer) and not (layer.unusual or layer.masked or survey.settings):
+        yield Reason("dtype", BFLOAT16_ON_TORCH, 'give this layer `dtype="float32"`', True)
     for name, value in survey.settings:
         text = f"`{name}={value}` keeps every layer off cuDNN."
         yield Reason("setting", text, "remove that setting", "precision" in name)
     if is_on_cpu(layer) and not leaves_its_scope(survey, layer):
         text = "A device scope places it on the CPU."
         yield Reason("device", text, "remove the device scope around it", False)
+
+
+def lacks_bfloat16(survey: Survey, layer: LayerFacts) -> bool:
+    is_bfloat16 = survey.flavour == "keras3-torch" and layer.dtype == "bfloat16"
+    return is_bfloat16 and not layer.reaches_cudnn
 
 
 def _without_xla(survey: Survey, layer: LayerFacts, text: str) -> Reason:

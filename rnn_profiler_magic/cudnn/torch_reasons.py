@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rnn_profiler_magic.cudnn.reasons import Reason
+from rnn_profiler_magic.cudnn.reasons import BFLOAT16_ON_TORCH, Reason
 from rnn_profiler_magic.record.layers import LayerFacts, Survey
 
 _RULE = "(a rule from torch's source: only a GPU can be asked)"
@@ -17,8 +17,7 @@ _FALLBACKS = {
     ),
     "dtype": Reason(
         "dtype",
-        "Its input is {}. For bfloat16, torch needs cuDNN 9.13 and a GPU of compute capability 8, "
-        f"and otherwise falls back in silence {_RULE}.",
+        f"Its input is {{}}. {BFLOAT16_ON_TORCH.rstrip('.')} {_RULE}.",
         "use `torch.float16` under `torch.autocast`, or keep this module and its input in float32",
         True,
     ),
@@ -32,14 +31,14 @@ _ERRORS = {
     ),
     "create_graph": Reason(
         "second-derivative",
-        "Its gradient is taken with `create_graph=True`, and cuDNN has no second derivative "
-        f"{_RULE}.",
+        "A gradient from `create_graph=True` is differentiated again, and cuDNN has no second "
+        f"derivative {_RULE}.",
         _WITHOUT,
         False,
     ),
     "timesteps": Reason(
         "too-long",
-        f"It gets {{}} timesteps in one call, and cuDNN takes 65,535 at most {_RULE}.",
+        "It gets {} timesteps in one call, and cuDNN has been reported to refuse more than 65,535.",
         "pass the sequence in parts, as from `x.split(10_000, dim)`, and carry the state over",
         False,
     ),

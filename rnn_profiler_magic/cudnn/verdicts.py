@@ -205,6 +205,9 @@ def _observed(verdict: Verdict, op_profile: Traced | None, survey: Survey) -> Ve
     if kernel is None or op_profile is None:
         return verdict
     notes = verdict.notes
+    has_none = any(reason.id == "no-kernel" for reason in verdict.reasons)
+    if kernel == "cudnn" and has_none and survey.flavour == "keras3-torch":
+        return verdict  # Keras 3.14 calls cuDNN, discards the result and falls back
     if verdict.kernel in ("mixed", "error"):  # a few steps cannot speak for the other batches
         return dataclasses.replace(verdict, notes=(*notes, f"The traced steps ran on {kernel}."))
     if verdict.kernel not in (kernel, "unknown"):

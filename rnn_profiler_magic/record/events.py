@@ -345,6 +345,11 @@ class NotResumable(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class WorkersStarted(Event):
+    """The cell has started processes that may train, as Lightning does for several devices."""
+
+
+@dataclass(frozen=True, slots=True)
 class Stalled(Event):
     for_s: float
     stack: str

@@ -46,6 +46,11 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
         return f"{ran}. Its snapshot had finished training, so no step was left."
     if main is None and summary.record.last(e.Surveyed):  # --resume skipped its fits
         return f"{ran} and trained nothing."
+    if main is None and summary.record.last(e.WorkersStarted):
+        return (
+            f"{ran} and did its work in worker processes, whose layers and steps are not watched. "
+            "To see those, train on one device, or run a script under `torchrun`."
+        )
     if main is None:
         return (
             f"{ran} and ran no Keras or PyTorch model, so only its time and memory were recorded."

@@ -44,6 +44,7 @@ def _has_bfloat16(device: Any) -> bool:
     """Only the C++ side knows of it, and that cannot be asked, so this is a rule."""
     return bool(
         device.type == "cuda"
+        and torch.__version__ >= "2.10"
         and (torch.backends.cudnn.version() or 0) >= _BFLOAT16_CUDNN
         and torch.cuda.get_device_capability(device)[0] >= _BFLOAT16_CAPABILITY
     )

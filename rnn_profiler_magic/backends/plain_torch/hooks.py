@@ -33,6 +33,7 @@ class Listener(Protocol):
     def after_update(self, optimizer: Any) -> None: ...
     def on_loader_start(self, proceed: Proceed) -> Any: ...
     def on_batch_fetch(self, proceed: Proceed) -> Any: ...
+    def on_workers(self, proceed: Proceed) -> Any: ...
 
 
 @contextlib.contextmanager
@@ -43,6 +44,8 @@ def connected(listener: Listener) -> Iterator[None]:
         (SCALER, "scale", listener.on_loss_scaled),
         (dataloader.DataLoader, "__iter__", listener.on_loader_start),
         (dataloader._BaseDataLoaderIter, "__next__", listener.on_batch_fetch),
+        (torch.multiprocessing, "start_processes", listener.on_workers),
+        (torch.multiprocessing, "spawn", listener.on_workers),
     ]
     with contextlib.ExitStack() as stack:
         stack.enter_context(_on_every_module(listener))

@@ -32,7 +32,7 @@ class Sighting:
         self._dtype = ""
         self._lengths: set[int] = set()
         self._pass, self._calls, self._most_calls = 0, 0, 1
-        self.is_called, self.has_news = False, True
+        self.is_called, self.has_news, self._has_open_graph = False, True, False
         if (weight := next(module.parameters(), None)) is not None:
             self._see_kernel(weight)  # which stands in for the input, until there is one
 
@@ -78,6 +78,14 @@ class Sighting:
             self._see_cudnn_call(module, data, length, None if is_reordered else state, outputs)
         return int(rows)
 
+    def gradient_begins(self) -> None:
+        """A graph of gradients does no harm until a later call differentiates it."""
+        if self._has_open_graph:
+            self._note("create_graph")
+
+    def step_ends(self) -> None:
+        self._has_open_graph = False
+
     def _see_kernel(self, tensor: Any) -> bool:
         self._dtype = str(tensor.dtype).removeprefix("torch.")
         if self._is_cell or dispatch.accepts(tensor):
@@ -93,7 +101,8 @@ class Sighting:
             self._note("timesteps", f"{length:,}")
         if not all(each.is_contiguous() for each in _tensors(state)):
             self._note("state")
-        if x.is_cuda and is_scattered(module):
+        # `flatten_parameters()` leaves bfloat16 weights as they are, so there is no cure for those.
+        if x.is_cuda and x.dtype != torch.bfloat16 and is_scattered(module):
             self._note("scattered")
         hook = self._backward_in_training if module.training else self._backward_in_eval
         for node in {each.grad_fn for each in _tensors(outputs)} - {None}:
@@ -101,7 +110,7 @@ class Sighting:
 
     def _backward_in_training(self, gradients: Any) -> None:
         if torch.is_grad_enabled():  # during backward, only `create_graph=True` does that
-            self._note("create_graph")
+            self._has_open_graph = True
 
     def _backward_in_eval(self, gradients: Any) -> None:
         self._note("eval")

@@ -1,7 +1,8 @@
-"""How the choice of a GPU, its memory fraction and streams cross."""
+"""How the choice of a GPU, its memory fraction, its seeds and streams cross."""
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import torch
@@ -42,6 +43,21 @@ def _write_fractions(state: tuple[tuple[int, float], ...]) -> None:
                 torch.cuda.set_per_process_memory_fraction(fraction, gpu)
 
 
+def _read_pending_seeds() -> tuple[tuple[str, int], ...]:
+    """Seeds that wait for CUDA to start, each with the name of the function that was given it."""
+    queued = [] if torch.cuda.is_initialized() else torch.cuda._lazy_seed_tracker.get_calls()
+    return tuple(
+        (call.__qualname__.partition(".")[0], given["seed"])
+        for call, _ in filter(None, queued)
+        if "seed" in (given := inspect.getclosurevars(call).nonlocals)
+    )
+
+
+def _write_pending_seeds(seeds: tuple[tuple[str, int], ...]) -> None:
+    for setter, seed in seeds:
+        getattr(torch.cuda, setter)(seed)
+
+
 def _stream(stream: Any) -> Recipe:
     """Its work is done before anything is packed, so a new stream is as good."""
     is_default = stream == torch.cuda.default_stream(stream.device)
@@ -59,3 +75,4 @@ SETTINGS = [
     Setting("torch.cuda.set_device", lambda: numbering.in_kernel(_current()), _write_current),
     Setting("torch.cuda.set_per_process_memory_fraction", _read_fractions, _write_fractions),
 ]
+PENDING_SEEDS = Setting("torch.cuda.manual_seed", _read_pending_seeds, _write_pending_seeds)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,21 +16,22 @@ from keras.src.backend.common import global_state
 from rnn_profiler_magic.backends import feeds
 from rnn_profiler_magic.backends.keras3.dispatch import LoopingDispatch, rnn_module
 from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.backends.plain_torch import dispatch as torchs_own
 
 rnn = rnn_module("torch")
 _ENTRY_POINTS = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 
 @functools.cache
-def _dispatch_for(device_type: str) -> dict[str, Any]:
+def _dispatch_for(device_type: str) -> Any:
     """A private copy of Keras's RNN module that takes this kind of device for a GPU.
 
     Keras asks `tensor.device.type == "cuda"`, which cannot be patched.
     """
     source = inspect.getsource(rnn).replace('"cuda"', f'"{device_type}"')
-    scope = {"__name__": rnn.__name__}
-    exec(compile(source, rnn.__file__, "exec"), scope)
-    return scope
+    copy = types.ModuleType(rnn.__name__)
+    exec(compile(source, rnn.__file__, "exec"), vars(copy))
+    return copy
 
 
 class TorchDispatch(LoopingDispatch):
@@ -37,18 +39,30 @@ class TorchDispatch(LoopingDispatch):
 
     @contextlib.contextmanager
     def pretend_gpu(self, on_cudnn: Callable[[], None], model: Any) -> Iterator[None]:
-        def watched(function: Any) -> Any:
+        accepted: list[bool] = []  # for each call of torch's op, within one call of a layer
+
+        def watched(entry_point: Any) -> Any:
             def call(*args: Any, **options: Any) -> Any:
-                result = function(*args, **options)  # Keras swallows a failure here
-                if self.scope_device() != "CPU:0" and not self.settings_against_cudnn():
+                accepted.clear()
+                result = entry_point(*args, **options)
+                for _ in filter(None, accepted) if self.scope_device() != "CPU:0" else ():
                     on_cudnn()
                 return result
+
+            return call
+
+        def undoing(fallback: Any) -> Any:
+            # Keras swallows any error around the op, and then falls back.
+            def call(*args: Any, **options: Any) -> Any:
+                accepted.clear()
+                return fallback(*args, **options)
 
             return call
 
         def run_anywhere(name: str) -> Any:
             # The CPU kernel lacks some of cuDNN's dtypes, and the values don't matter.
             def stand_in(x: Any, state: Any, weights: Any, *options: Any) -> Any:
+                accepted.append(torchs_own.accepts(x))
                 states = state if name == "lstm" else (state,)
                 width = states[0].shape[0] * states[0].shape[-1]
                 return x.new_zeros((*x.shape[:2], width)), *states
@@ -56,15 +70,17 @@ class TorchDispatch(LoopingDispatch):
             return stand_in
 
         copy = _dispatch_for("cuda" if torch.cuda.is_available() else "cpu")
-        copy["_is_cuda_cudnn_available"] = lambda: True
+        copy._is_cuda_cudnn_available = lambda: True
         is_compiled = getattr(model, "jit_compile", False) is True
         with contextlib.ExitStack() as stack:
             for owner in (rnn, backend):  # `backend.lstm` before Keras 3.16
                 for name in _ENTRY_POINTS:
-                    if name in copy and hasattr(owner, name):
-                        stack.enter_context(patched(owner, name, copy[name]))
-            copy["torch"] = _Torch(
-                _VF=_Torch(**{name: watched(run_anywhere(name)) for name in ("lstm", "gru")}),
+                    if hasattr(copy, name) and hasattr(owner, name):
+                        stack.enter_context(patched(owner, name, watched(getattr(copy, name))))
+            for name in [x for x in vars(copy) if x.startswith("_fallback_")]:
+                stack.enter_context(patched(copy, name, undoing(getattr(copy, name))))
+            copy.torch = _Torch(
+                _VF=_Torch(**{name: run_anywhere(name) for name in ("lstm", "gru")}),
                 compiler=_Torch(is_compiling=lambda: is_compiled),
             )
             yield

@@ -43,6 +43,7 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
 
 def settings() -> list[Setting]:
     return [
+        cuda_state.PENDING_SEEDS,
         Setting("torch.random", _read_random, _write_random),
         *switches.with_objects(),
         Setting("torch.device", _read_default_device, _write_default_device),
@@ -155,13 +156,13 @@ def _write_default_device(device: str | None) -> None:
 
 
 def _read_random() -> tuple[Any, ...]:
+    """Snapshots store this, so its form must stay."""
     on_gpus = torch.cuda.get_rng_state_all() if has_started() else []
     return tuple(state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpus))
 
 
 def _write_random(states: tuple[bytes, ...]) -> None:
     torch.set_rng_state(_byte_tensor(states[0]))
-    if len(states) == 1 and not has_started():
-        torch.cuda.manual_seed_all(torch.initial_seed())  # as manual_seed would have, lazily
     for index, state in enumerate(states[1 : 1 + torch.cuda.device_count()]):
+        torch.cuda.init()  # or the state would wait in a queue, where the next cell cannot read it
         torch.cuda.set_rng_state(_byte_tensor(state), index)

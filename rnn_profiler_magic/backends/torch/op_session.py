@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
 import warnings
 from typing import Any
 
 import torch
+from packaging.version import Version
 
 from rnn_profiler_magic.backends.op_session import Op, OpProfile
 from rnn_profiler_magic.common.errors import Unsupported
@@ -14,6 +16,11 @@ from rnn_profiler_magic.common.errors import Unsupported
 _MARK = "rnnprofile:"
 _LOADER = "enumerate(DataLoader)"
 _BACKWARD = "autograd::engine::evaluate_function"
+_FUSED_OPS = ("aten::_cudnn_rnn", "aten::miopen_rnn")  # MIOpen is cuDNN's counterpart on AMD
+_SAFE_TO_DETACH = Version("12.6")  # before that CUDA, it crashes programs that use CUDA graphs
+_DETACHING_SECONDS = 0.2
+
+_detached_at = -_DETACHING_SECONDS
 
 
 class TorchOpSession:
@@ -25,6 +32,7 @@ class TorchOpSession:
         activities = [torch.profiler.ProfilerActivity.CPU]
         if torch.cuda.is_initialized():
             activities.append(torch.profiler.ProfilerActivity.CUDA)
+            _wait_until_detached()
         self._profile = torch.profiler.profile(activities=activities)
         with warnings.catch_warnings(action="ignore"):
             self._profile.start()
@@ -56,7 +64,7 @@ class TorchOpSession:
                     seconds=event.self_cpu_time_total / 1e6,
                     launches=event.name.startswith("aten::") and not event.cpu_children,
                     is_backward=undoes is not None,
-                    is_cudnn=event.name.startswith("aten::_cudnn_rnn"),
+                    is_cudnn=event.name.startswith(_FUSED_OPS),
                     is_input=scope == _LOADER,
                 )
                 ops.append(on_host)
@@ -69,7 +77,9 @@ class TorchOpSession:
 
 def _stop_and_detach(profile: Any) -> None:
     """Kineto leaves CUPTI attached unless it is told otherwise, which slows every later launch."""
-    is_ours = torch.cuda.is_initialized() and "TEARDOWN_CUPTI" not in os.environ
+    global _detached_at
+    is_safe = torch.cuda.is_initialized() and Version(torch.version.cuda or "0") >= _SAFE_TO_DETACH
+    is_ours = is_safe and "TEARDOWN_CUPTI" not in os.environ
     if is_ours:
         os.environ["TEARDOWN_CUPTI"] = "1"
     try:
@@ -77,7 +87,17 @@ def _stop_and_detach(profile: Any) -> None:
     finally:
         if is_ours:
             del os.environ["TEARDOWN_CUPTI"]
-            torch.cuda.synchronize()  # CUPTI is detached during the next call of CUDA
+            _detached_at = time.monotonic()
+
+
+def _wait_until_detached() -> None:
+    """Kineto detaches on another thread, during a later call of CUDA.
+
+    A profile that starts before that loses its kernels, or crashes. Nothing tells when it is done.
+    """
+    while time.monotonic() < _detached_at + _DETACHING_SECONDS:
+        torch.cuda.synchronize()
+        time.sleep(0.01)
 
 
 def _kernel_spans(events: Any) -> list[tuple[float, float]]:

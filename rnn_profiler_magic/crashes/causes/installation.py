@@ -14,17 +14,16 @@ from rnn_profiler_magic.crashes.causes.advice import (
 )
 from rnn_profiler_magic.crashes.situation import Fact
 
-_BLACKWELL = ("sm_120", "sm_100", "capability 12.", "capability 10.", "(CC) 12.", "RTX 50")
-_TOO_OLD = (
-    "too old",
-    "with SM <",
-    "minimum required",
-    *(
-        f"capability {form}"
-        for major in "356"
-        for form in (f"{major}.", f"(CC) {major}.", f"sm_{major}")
-    ),
-)
+
+def _cards_of(*capabilities: str) -> tuple[str, ...]:
+    """How logs name a card's own capability. They also list those that the build supports."""
+    forms = ((x, f"(CC) {x}", f"sm_{x.replace('.', '')}") for x in capabilities)
+    return tuple(f"capability {form}" for each in forms for form in each)
+
+
+_BLACKWELL = (*_cards_of("12.", "10."), "RTX 50")
+_MAXWELL_TO_VOLTA = _cards_of("5.", "6.", "7.0")
+_TOO_OLD = ("too old", "with SM <", "minimum required", *_cards_of("3."), *_MAXWELL_TO_VOLTA)
 _CPU_BUILD = ("not compiled with CUDA", "CUDA-enabled jaxlib is not installed", "No GPU/TPU found")
 _NATIVE_WINDOWS = "not available on native Windows"
 _HELD = ("busy or unavailable", "DEVICE_UNAVAILABLE")
@@ -124,6 +123,15 @@ CAUSES = {
     "gpu-unsupported": Cause(
         "This build of the framework or of cuDNN has no code that runs on this GPU.",
         (
+            Advice(
+                how={
+                    TORCH: "Install the build for CUDA 12.6, which still runs on a V100, a P100 or "
+                    "a GTX 10: `pip install --force-reinstall torch "
+                    "--index-url https://download.pytorch.org/whl/cu126`."
+                },
+                when=_MAXWELL_TO_VOLTA,
+                unless=_BLACKWELL,
+            ),
             Advice(
                 "The GPU is older than this build supports. Install an earlier release of the "
                 "framework, or its build for an older CUDA.",

@@ -1,6 +1,7 @@
 """Causes in how a recurrent model is written, fed or exported."""
 
 from rnn_profiler_magic.crashes.causes.advice import CHECK_INDICES, KERAS, TORCH, Advice, Cause
+from rnn_profiler_magic.crashes.situation import Fact
 
 _KERAS_2 = (
     "To run the code or load the file unchanged, install `tf_keras`, and set "
@@ -127,8 +128,20 @@ CAUSES = {
         "A recurrent layer's weights are no longer in one block, so PyTorch copies them for "
         "cuDNN at every call. It trains correctly, but needs more time and memory.",
         (
-            "Call `flatten_parameters()` on the layer after its weights are replaced or copied.",
-            "With `DataParallel` or weight dropout, call it at the start of `forward`.",
+            Advice(
+                "Keras keeps the weights in its own layout, and has no setting for this. Hide the "
+                "warning with `warnings.filterwarnings('ignore', 'RNN module weights')`.",
+                when=(Fact.KERAS,),
+            ),
+            Advice(
+                "Call `flatten_parameters()` on the layer after its weights are replaced or "
+                "copied. It does nothing for bfloat16 weights.",
+                unless=(Fact.KERAS,),
+            ),
+            Advice(
+                "With `DataParallel` or weight dropout, call it at the start of `forward`.",
+                unless=(Fact.KERAS,),
+            ),
         ),
     ),
     "device-mismatch": Cause(

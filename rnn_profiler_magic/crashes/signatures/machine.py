@@ -19,7 +19,6 @@ SIGNATURES = (
         "OOM when allocating ... _host_bfc",
         "OOM when allocating ... on /job:localhost/replica:0/task:0/device:CPU",
         "cpu) ran out of memory",
-        "cpu_bfc) ran out of memory",
         "_host_bfc) ran out of memory",
         "device:CPU:0}} failed to allocate memory",
         "RESOURCE_EXHAUSTED: Out of memory allocating",

@@ -158,7 +158,6 @@ SIGNATURES = (
         "Custom ops: CudnnRNN",
         "need custom implementations: ... CudnnRNN",
         "unresolved custom op: CudnnRNN",
-        "Converting unsupported operation: CudnnRNN",
     ),
     *rows(
         "no-cudnn-kernel",

@@ -22,7 +22,7 @@ _TOKEN_PART = re.compile(r"[\w+/=-]+")
 _FRAMEWORK_LOG = re.compile(
     r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWEF] |WARNING: All log messages before"
     r"|=== Source Location Trace|external/|tensorflow/\S+:\d+$|To enable the following instr"
-    r"|(USDT|STAGE):\d{4}-"  # torch's profiler
+    r"|(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d [\d:]+ \d+:\d+ "  # torch's profiler
     r"|\*\*\* Check failure stack|    @ +0x"
 )
 # The later lines of such a message.
