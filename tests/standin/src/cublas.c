@@ -1,0 +1,37 @@
+/* cuBLAS. A product takes the time of one kernel. Arguments that are not used are not declared. */
+#include "process.h"
+
+#include <library_types.h>
+#include <string.h>
+
+/* The frameworks only check that the version is not too old. */
+enum { LATE_MINOR_VERSION = 9, HEURISTIC_RESULT_BYTES = 96 };
+
+int cublasCreate_v2(void **out) {
+    DEVICE_CALL();
+    RETURN_HANDLE(out);
+}
+
+int cublasLtCreate(void **out) { RETURN_HANDLE(out); }
+
+int cublasGetProperty(libraryPropertyType which, int *out) {
+    *out = which == MAJOR_VERSION ? CUDA_VERSION / 1000 : LATE_MINOR_VERSION;
+    return 0;
+}
+
+int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
+                                   void *d, void *preference, int most, void *out, int *count) {
+    memset(out, 0, HEURISTIC_RESULT_BYTES);
+    *count = 1;
+    return 0;
+}
+
+int cublasSgemm_v2(void) {
+    DEVICE_CALL();
+    return launch_kernel();
+}
+
+int cublasLtMatmul(void) {
+    DEVICE_CALL();
+    return launch_kernel();
+}
