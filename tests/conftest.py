@@ -1,11 +1,10 @@
 import importlib.util
 import os
-import shutil
-import subprocess
 
 import pytest
-from kernels import FLAVOURS, IS_KERAS_2, SETUP, Kernel, flavour_environ, in_flavour, unavailable
-from places import DATA, SUPPORT
+from gpu_kernels import steady_gpus
+from kernels import FLAVOURS, IS_KERAS_2, SETUP, Kernel, flavour_environ, in_flavour
+from places import SUPPORT
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ["RNNPROFILE_DEBUG"] = "1"  # a fault fails the test, where a user would get a note
@@ -142,29 +141,7 @@ def bare_kernel(new_kernel):
     return kernel
 
 
-@pytest.fixture(scope="session")
-def nvml_library(tmp_path_factory):
-    compiler = shutil.which("gcc") or shutil.which("cc")
-    if compiler is None or os.name != "posix" or os.uname().sysname != "Linux":
-        unavailable("building the stand-in for NVML needs Linux and a C compiler")
-    folder = tmp_path_factory.mktemp("nvml")
-    source = DATA / "fake_nvml.c"
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source], check=True
-    )
-    return folder
-
-
 @pytest.fixture
-def fake_gpus(nvml_library, tmp_path):
+def fake_gpus(tmp_path):
     """Two GPUs under the real pynvml. `set(name=number)` changes what they report from then on."""
-
-    class FakeGpus:
-        environ = {"LD_LIBRARY_PATH": str(nvml_library), "FAKE_NVML": str(tmp_path)}
-
-        def set(self, **values):
-            for name, value in values.items():
-                (tmp_path / "next").write_text(str(value))
-                (tmp_path / "next").replace(tmp_path / f"nvml-{name}")
-
-    return FakeGpus()
+    return steady_gpus(tmp_path)

@@ -1,4 +1,5 @@
 import pytest
+from gpu_kernels import steady_gpus
 from lab import chromium, running
 
 
@@ -10,14 +11,15 @@ def browser():
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, nvml_library, browser):
+def server(tmp_path_factory, browser):
     folder = tmp_path_factory.mktemp("lab")
-    with running(folder, browser, LD_LIBRARY_PATH=str(nvml_library), FAKE_NVML=str(folder)) as lab:
+    with running(folder, browser, **steady_gpus(folder).environ) as lab:
         yield lab
 
 
 @pytest.fixture
 def lab(server):
+    server.gpus = steady_gpus(server.folder)
     yield server
     server.clear()
     assert [x for x in server.requests if not x.startswith((server.url, "blob:", "data:"))] == []

@@ -35,7 +35,7 @@ def test_live_plots_themes_stop_a_crash_and_reopening(lab):
     )
     assert cell(page, 2).locator(".jp-RenderedText", has_text="<i>mine</i>").count() == 1
 
-    (lab.folder / "nvml-lost").write_text("0")
+    lab.gpus.set(gpu=0, lost=True)
     assert eventually(lambda: points(page, "gpu")[-1] is None)
     assert points(page, "gpu")[0] == 40
 

@@ -46,9 +46,8 @@ def test_a_narrow_table_shows_all_layers_of_the_running_model_with_problems_firs
 
 
 def test_among_eight_gpus_ours_leads_and_hovering_shows_all(lab):
-    (lab.folder / "nvml-count").write_text("8")
-    (lab.folder / "nvml-pid_gpu").write_text("5")
-    take = "open('nvml-pid', 'w').write(str(os.getpid()))"
+    lab.gpus.set(gpus=8)
+    take = "open('standin-pid.5', 'w').write(str(os.getpid()))"
     lab.write(
         "eight.ipynb",
         "%load_ext rnn_profiler_magic\nimport os, time",

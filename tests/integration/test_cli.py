@@ -143,7 +143,7 @@ def test_doctor_names_the_driver_and_a_gpu_that_goes_unused(tmp_path, fake_gpus)
     text = " ".join(stdout.split())
     assert code == 1, stderr
     assert "the LSTM ran on the CPU: CUDA_VISIBLE_DEVICES hides every GPU" in text
-    assert "NVIDIA driver 555.42" in text
+    assert "NVIDIA driver 580.65.06" in text
     assert "newest CUDA for that driver 10.2" in text
 
 

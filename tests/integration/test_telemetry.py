@@ -17,8 +17,11 @@ def readings(kernel, gpu, field):
 
 
 def test_each_gpu_is_read_and_a_missing_reading_is_a_gap(kernel, fake_gpus):
-    fake_gpus.set(no_utilisation=1, throttle=0x20)
-    reply = kernel.run("%%rnnprofile\nopen('nvml-pid', 'w').write(str(os.getpid()))\ntime.sleep(1)")
+    fake_gpus.set(throttle=0x20, other_pid=4_000_000)
+    fake_gpus.set(gpu=1, no_utilisation=True)
+    reply = kernel.run(
+        "%%rnnprofile\nopen('standin-pid', 'w').write(str(os.getpid()))\ntime.sleep(1)"
+    )
     assert set(readings(kernel, 0, "utilisation_percent")) == {40}
     assert set(readings(kernel, 1, "utilisation_percent")) == {None}
     assert set(readings(kernel, 1, "memory_used_bytes")) == {2 * 2**30}
@@ -27,8 +30,8 @@ def test_each_gpu_is_read_and_a_missing_reading_is_a_gap(kernel, fake_gpus):
     assert 1 in readings(kernel, 0, "other_processes")
     assert kernel.eval(
         "last_run().environment['driver'], last_run().environment['driver_cuda']"
-    ) == ("555.42", "12.5")
-    assert "Test &lt;b&gt;GPU" in reply.html
+    ) == ("580.65.06", "13.0")
+    assert "Stand-in &lt;b&gt;GPU" in reply.html
     assert "No readings of utilisation from GPU 1: this card or its driver" in reply.report
     fake_gpus.set(mig=1)
     assert "from GPU 1: it is split by MIG" in kernel.run("%%rnnprofile\npass").report
@@ -37,7 +40,7 @@ def test_each_gpu_is_read_and_a_missing_reading_is_a_gap(kernel, fake_gpus):
 def test_a_gpu_that_vanishes_leaves_a_gap_and_its_xid_reaches_the_post_mortem(kernel):
     reply = kernel.attempt("""
         %%rnnprofile --interval 0.05
-        open("nvml-xid", "w").write("79"); open("nvml-lost", "w").write("0")
+        open("standin-xid.0", "w").write("79"); open("standin-lost.0", "w").write("1")
         time.sleep(0.5)
         print("trained on")
         os.abort()
@@ -50,7 +53,8 @@ def test_a_gpu_that_vanishes_leaves_a_gap_and_its_xid_reaches_the_post_mortem(ke
 
 
 def test_other_peoples_gpus_are_refused_and_draw_no_blame(kernel, fake_gpus):
-    fake_gpus.set(taken=10, xid=79, xid_gpu=0)  # GPU 0 is 69% full, and GPU 1 75%
+    fake_gpus.set(gpu=0, taken_mib=11 * 1024, xid=79)
+    fake_gpus.set(gpu=1, taken_mib=12 * 1024)
     kernel.run("os.environ['CUDA_VISIBLE_DEVICES'] = '1'")
     reply = kernel.attempt("%%rnnprofile\nos.abort()")
     assert "75% of the GPU's memory" in reply.stderr
@@ -63,7 +67,7 @@ def test_other_peoples_gpus_are_refused_and_draw_no_blame(kernel, fake_gpus):
 
 
 def test_exclusive_mode_is_explained_before_the_cell(kernel, fake_gpus):
-    fake_gpus.set(mode=3, pid=kernel.eval("os.getpid()"))
+    fake_gpus.set(exclusive=True, pid=kernel.eval("os.getpid()"))
     streams = "".join(x["text"] for x in kernel.run("%%rnnprofile\nprint('began')").of("stream"))
     assert streams.index("This kernel already holds it") < streams.index("began")
     assert kernel.run("%%rnnprofile --in-process\npass").stderr == ""
@@ -73,7 +77,9 @@ def test_exclusive_mode_is_explained_before_the_cell(kernel, fake_gpus):
     ("illness", "words"), [("hang", "did not answer"), ("segfault", "crashed")]
 )
 def test_a_sick_driver_costs_only_the_readings(kernel, illness, words):
-    during = f"open('next', 'w').write('1'); os.rename('next', 'nvml-{illness}'); time.sleep(0.5)"
+    during = (
+        f"open('next', 'w').write('1'); os.rename('next', 'standin-{illness}'); time.sleep(0.5)"
+    )
     assert f"GPU readings stopped: NVML {words}" in kernel.run(f"%%rnnprofile\n{during}").report
     reply = kernel.run("%%rnnprofile\nanswer = 42")
     assert f"No GPU readings: NVML {words}" in reply.report
@@ -83,7 +89,7 @@ def test_a_sick_driver_costs_only_the_readings(kernel, illness, words):
 
 @pytest.mark.parametrize(
     ("state", "reason"),
-    [({"init_error": 9}, "installed but not loaded"), ({"count": 0}, "reports no GPU")],
+    [({"init_error": 9}, "installed but not loaded"), ({"gpus": 0}, "reports no GPU")],
 )
 def test_without_a_gpu_one_line_says_why_and_the_host_is_measured(kernel, fake_gpus, state, reason):
     fake_gpus.set(**state)
@@ -100,12 +106,14 @@ def test_without_a_gpu_one_line_says_why_and_the_host_is_measured(kernel, fake_g
 
 def test_a_gpu_that_is_already_full_is_named_before_the_cell_runs(kernel, fake_gpus):
     assert kernel.run("%%rnnprofile\npass").stderr == ""
-    fake_gpus.set(taken=13)
+    fake_gpus.set(gpu=0, taken_mib=14 * 1024)
+    fake_gpus.set(gpu=1, taken_mib=15 * 1024)
     assert "88% of the GPU's memory is already in use" in kernel.run("%%rnnprofile\npass").stderr
 
 
-def test_device_chooses_by_uuid_and_only_for_the_child(kernel):
-    for device, visible in (("gpu:1,0", "GPU-1,GPU-0"), ("cpu", "-1")):
+def test_device_chooses_by_uuid_and_only_for_the_child(kernel, fake_gpus):
+    first, second = (line.split(", ")[1] for line in fake_gpus.nvidia_smi().splitlines())
+    for device, visible in (("gpu:1,0", f"{second},{first}"), ("cpu", "-1")):
         assert kernel.run(
             f"%%rnnprofile --device {device}\nos.environ['CUDA_VISIBLE_DEVICES']"
         ).value == repr(visible)

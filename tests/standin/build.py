@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.util
+import itertools
 import os
 import platform
 import re
@@ -25,6 +26,7 @@ CUDA_13_NAMES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "lib
 NVIDIA_FUNCTION = re.compile(
     r"(cu|cuda|__cuda|cudnn|cublas|cublasLt|cusolverDn|cupti|nvml)[A-Z]\w+"
 )
+API_HEADERS = ("cuda.h", "cuda_runtime_api.h", "cublas_api.h", "cublasLt.h", "cudnn*.h")
 GCC = ("gcc", "-O1", "-D_GNU_SOURCE", "-Wall", "-Wno-deprecated-declarations")
 SHARED = ("-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic")
 MACHINE = ("settings.c", "cards.c")
@@ -79,8 +81,8 @@ FRAMEWORKS = {"tensorflow": _tensorflow, "torch": _torch, "jax": _jax}
 
 
 def xla_flags():
-    """XLA must do without CUDA graphs. It compiles with the `ptxas` of pip's nvidia-cuda-nvcc."""
-    flags = ["--xla_gpu_enable_command_buffer="]
+    """XLA does without CUDA graphs and timing its kernels, and takes `ptxas` from pip."""
+    flags = ["--xla_gpu_enable_command_buffer=", "--xla_gpu_autotune_level=0"]
     if importlib.util.find_spec("nvidia"):
         compilers = sorted(_package("nvidia").glob("*/bin/ptxas"))
         flags += [f"--xla_gpu_cuda_data_dir={path.parents[1]}" for path in compilers[:1]]
@@ -103,7 +105,7 @@ def build(name):
     cuda, cudnn = (_header(framework, name, header) for header in ("cuda.h", "cudnn.h"))
 
     def make(folder):
-        (folder / "generated.c").write_text(_generated(framework, cuda))
+        (folder / "generated.c").write_text(_generated(framework))
         sources = [path.name for path in SOURCES.glob("*.c") if path.name != "smi.c"]
         includes = [f"-isystem{path}" for path in (SOURCES, *framework.headers)]
         _gcc(folder / LIBRARY, *SHARED, *includes, *sources, folder / "generated.c", "-ldl")
@@ -121,14 +123,16 @@ def _header(framework, name, header):
     raise Unavailable(f"{name} came without {header}, so it is not a CUDA build from PyPI")
 
 
-def _generated(framework, cuda_header):
+def _generated(framework):
     """C for each function that may be called. What src/ defines overrides these weak ones."""
     listing = subprocess.run(
         ["nm", "--dynamic", *framework.libraries], check=True, capture_output=True, text=True
     ).stdout
     names = set(re.findall(r" (\w+)(?:@.*)?$", listing, re.MULTILINE))
-    # The driver's functions and NVML's are looked up by name, so no listing has them all.
-    names |= set(re.findall(r"\b(cu[A-Z]\w+) ?\(", cuda_header.read_text()))
+    # Many functions are looked up by name, so that listing does not have them all.
+    for folder, pattern in itertools.product(framework.headers, API_HEADERS):
+        for header in folder.glob(pattern):
+            names |= set(re.findall(r"\b(cu\w+) ?\(", header.read_text(errors="replace")))
     pynvml = Path(importlib.util.find_spec("pynvml").origin).read_text()
     names |= set(re.findall(r'Pointer\("(nvml\w+)"', pynvml))
     lines = ['#include "nvml.h"', "int generated_call(const char *name);"]

@@ -9,6 +9,7 @@ import psutil
 
 from standin import build
 
+MOST_CARDS = 8
 # README.md says what each of these means.
 SETTINGS = {
     *("gpus", "mib", "context_mib", "taken_mib", "exclusive", "compute_capability", "cuda"),

@@ -10,7 +10,7 @@ import pytest
 from kernels import Kernel, flavour_environ, require, unavailable
 from places import ROOT
 from standin.build import Unavailable
-from standin.control import Standin
+from standin.control import MOST_CARDS, Standin
 
 # The framework of each flavour. "torch" is plain PyTorch.
 FRAMEWORK_OF = {
@@ -45,6 +45,14 @@ def standin_for(folder, framework=None, **settings):
         return Standin(folder, framework, **settings)
     except Unavailable as error:
         return unavailable(str(error))
+
+
+def steady_gpus(folder):
+    """NVML alone, with two cards of 16 GiB. Card N is 40 + N percent busy, with N + 1 GiB in use."""
+    standin = standin_for(folder, gpus=2, mib=16 * 1024, markup_in_name=True)
+    for card in range(MOST_CARDS):
+        standin.set(card, utilisation=40 + card, taken_mib=1024 * (card + 1))
+    return standin
 
 
 def start_gpu_kernel(folder, flavour, gpus=1, mib=4096, loads_extension=True, **environ):

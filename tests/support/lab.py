@@ -68,7 +68,7 @@ class Lab:
         while self._pages:
             self._pages.pop().close()
         self.end_kernels()
-        for path in (*self.folder.glob("nvml-*"), *self.folder.glob("go*")):
+        for path in (*self.folder.glob("standin-*"), *self.folder.glob("go*")):
             path.unlink()
 
     def sessions(self):

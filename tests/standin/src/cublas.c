@@ -19,6 +19,8 @@ int cublasGetProperty(libraryPropertyType which, int *out) {
     return 0;
 }
 
+const char *cublasGetStatusString(int status) { return "an error of the stand-in"; }
+
 int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void *b, void *c,
                                    void *d, void *preference, int most, void *out, int *count) {
     memset(out, 0, HEURISTIC_RESULT_BYTES);

@@ -165,8 +165,14 @@ nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *out) 
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, int *is_active) {
-    *is_active = false;
+/* The field that it asks for is the number of NVLinks, of which there are none. */
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    for (int n = 0; n < count; n++) {
+        bool is_known = fields[n].fieldId == NVML_FI_DEV_NVLINK_LINK_COUNT;
+        fields[n].nvmlReturn = is_known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+        fields[n].valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+        fields[n].value = 0;
+    }
     return NVML_SUCCESS;
 }
 

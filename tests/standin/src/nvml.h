@@ -13,6 +13,7 @@ typedef enum {
 
 enum { NVML_COMPUTEMODE_DEFAULT = 0, NVML_COMPUTEMODE_EXCLUSIVE_PROCESS = 3 };
 enum { nvmlClocksEventReasonGpuIdle = 0x1, nvmlEventTypeXidCriticalError = 0x8 };
+enum { NVML_FI_DEV_NVLINK_LINK_COUNT = 91, NVML_VALUE_TYPE_UNSIGNED_INT = 1 };
 
 typedef long nvmlDevice_t, nvmlEventSet_t;
 
@@ -34,3 +35,11 @@ typedef struct {
     nvmlDevice_t device;
     unsigned long long eventType, eventData;
 } nvmlEventData_t;
+
+typedef struct {
+    unsigned fieldId, scopeId;
+    long long timestamp, latencyUsec;
+    int valueType;
+    nvmlReturn_t nvmlReturn;
+    unsigned long long value;
+} nvmlFieldValue_t;
