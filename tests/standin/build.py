@@ -22,11 +22,17 @@ CUDA_12_NAMES = (
     *("libcupti.so.12", "libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12"),
     *("libnvrtc.so.12", "libnvJitLink.so.12"),
 )
-CUDA_13_NAMES = ("libcudart.so.13", "libcublas.so.13", "libcublasLt.so.13", "libcudnn.so.9")
+CUDA_13_NAMES = (
+    "libcudart.so.13",
+    "libcublas.so.13",
+    "libcublasLt.so.13",
+    "libcudnn.so.9",
+    "libcusolver.so.12",
+)
 NVIDIA_FUNCTION = re.compile(
     r"(cu|cuda|__cuda|cudnn|cublas|cublasLt|cusolverDn|cupti|nvml)[A-Z]\w+"
 )
-API_HEADERS = ("cuda.h", "cuda_runtime_api.h", "cublas_api.h", "cublasLt.h", "cudnn*.h")
+API_HEADERS = ("cuda.h", "cuda_runtime_api.h", "cublas*.h", "cudnn*.h", "cusolverDn.h")
 GCC = ("gcc", "-O1", "-D_GNU_SOURCE", "-Wall", "-Wno-deprecated-declarations")
 SHARED = ("-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic")
 MACHINE = ("settings.c", "cards.c")

@@ -28,6 +28,16 @@ int cublasLtMatmulAlgoGetHeuristic(void *handle, void *operation, void *a, void 
     return 0;
 }
 
+/* Zero is the type of float32, which is what callers ask about. */
+int cublasLtMatrixLayoutGetAttribute(void *layout, int which, void *out, size_t size) {
+    memset(out, 0, size);
+    return 0;
+}
+
+int cublasLtMatmulDescGetAttribute(void *operation, int which, void *out, size_t size) {
+    return cublasLtMatrixLayoutGetAttribute(operation, which, out, size);
+}
+
 int cublasSgemm_v2(void) {
     DEVICE_CALL();
     return launch_kernel();

@@ -1,5 +1,5 @@
-/* cuSOLVER, as far as the QR decomposition with which Keras on torch initialises a recurrent kernel.
- * Its results are garbage, but the sizes of its work spaces must not be. */
+/* cuSOLVER, as far as the QR decomposition with which Keras initialises a recurrent kernel. Its
+ * results are garbage, but the sizes of its work spaces must not be. */
 #include "process.h"
 
 #include <library_types.h>
@@ -10,15 +10,22 @@ int cusolverDnXgeqrf_bufferSize(void *handle, void *parameters, int64_t rows, in
                                 cudaDataType type, const void *matrix, int64_t stride,
                                 cudaDataType tau_type, const void *tau, cudaDataType compute_type,
                                 size_t *device_bytes, size_t *host_bytes) {
-    *device_bytes = *host_bytes = 0;
+    *device_bytes = *host_bytes = sizeof(double);
     return 0;
 }
 
-int cusolverDnSorgqr_bufferSize(void *handle, int rows, int columns, int reflections,
-                                const void *matrix, int stride, const void *tau, int *items) {
-    *items = 0;
-    return 0;
-}
+/* The older calls have a letter in their names for the type: S for single and D for double. */
+#define DEFINE_FOR(type)                                                                           \
+    int cusolverDn##type##geqrf_bufferSize(void *handle, int rows, int columns, void *matrix,      \
+                                           int stride, int *items) {                               \
+        *items = 1;                                                                                \
+        return 0;                                                                                  \
+    }                                                                                              \
+    int cusolverDn##type##orgqr_bufferSize(void *handle, int rows, int columns, int reflections,   \
+                                           void *matrix, int stride, void *tau, int *items) {      \
+        *items = 1;                                                                                \
+        return 0;                                                                                  \
+    }
 
-int cusolverDnDorgqr_bufferSize(void *, int, int, int, const void *, int, const void *, int *)
-    __attribute__((alias("cusolverDnSorgqr_bufferSize")));
+DEFINE_FOR(S)
+DEFINE_FOR(D)
