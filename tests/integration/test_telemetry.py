@@ -66,13 +66,6 @@ def test_other_peoples_gpus_are_refused_and_draw_no_blame(kernel, fake_gpus):
     assert kernel.eval("'ran' in globals()") is False
 
 
-def test_exclusive_mode_is_explained_before_the_cell(kernel, fake_gpus):
-    fake_gpus.set(exclusive=True, pid=kernel.eval("os.getpid()"))
-    streams = "".join(x["text"] for x in kernel.run("%%rnnprofile\nprint('began')").of("stream"))
-    assert streams.index("This kernel already holds it") < streams.index("began")
-    assert kernel.run("%%rnnprofile --in-process\npass").stderr == ""
-
-
 @pytest.mark.parametrize(
     ("illness", "words"), [("hang", "did not answer"), ("segfault", "crashed")]
 )

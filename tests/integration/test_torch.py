@@ -321,3 +321,22 @@ def test_check_cuts_lengths_and_state_with_a_large_batch(kernel, batch_first, sh
         data = torch.ones({shape}), torch.full((5000,), 200), torch.ones(1, 5000, 2)
     """)
     assert kernel.eval("verdicts(check(Reader(), data))[0][1]") == "cudnn"
+
+
+def test_a_graph_of_gradients_that_is_never_differentiated_is_no_error(kernel):
+    kernel.run("model = Net(nn.GRU); optimizer = torch.optim.SGD(model.parameters(), 0.1)")
+    kernel.run("""
+        %%rnnprofile
+        for _ in range(3):
+            optimizer.zero_grad(); model(x).sum().backward(create_graph=True); optimizer.step()
+    """)
+    assert kernel.eval("verdicts()") == [("model/rnn", "cudnn", [])]
+
+
+def test_a_cell_that_trains_in_workers_is_not_said_to_have_run_no_model(kernel):
+    kernel.run("def work(rank): open(f'rank{rank}', 'w').close()")
+    reply = profiled(
+        kernel, "torch.multiprocessing.start_processes(work, (), 2, start_method='fork')"
+    )
+    assert "did its work in worker processes" in reply.report
+    assert (kernel.folder / "rank1").exists()

@@ -270,7 +270,7 @@ def test_the_figure_has_the_whole_run_without_the_wait_before_it():
 def test_a_glance_gives_the_verdict_once_and_the_figures_that_matter():
     run = records.run(layers=[records.layer(reaches_cudnn=False), records.layer("model/good")])
     shown = " ".join(re.sub("<[^>]+>", " ", run._repr_html_()).split())
-    assert shown.count("would fall back from cuDNN") == 1
+    assert shown.count("cannot use cuDNN") == 1
     assert "cudnn-fallback" not in shown
     for figure in ("Step time 10 ms", "GPU 0 busy 87%", "8.0 GiB of 16.0 GiB", "cuDNN 1 of 2"):
         assert figure in shown

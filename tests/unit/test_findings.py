@@ -159,7 +159,7 @@ CASES = {
     "retracing": ({"warm_ups": 4}, {"warm_ups": 3}, {"reports": 0}),
     "device-hopping": (
         {"layers": [layer(weights_device="CPU:0"), layer("model/second")]},
-        {"layers": [layer(device="CPU:0")], "survey": {"outer_device": "CPU:0"}},
+        {"layers": [layer(device="GPU:1")], "survey": {"outer_device": "GPU:1"}},
         {"layers": "unknown"},
     ),
     "tensor-core-sizes": (

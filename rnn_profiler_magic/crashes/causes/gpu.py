@@ -76,7 +76,7 @@ CAUSES = {
                     TORCH: "Look for an index out of range, such as a token id, a label or a "
                     "length. `{command} --device cpu` gives a clear error for one."
                 },
-                unless=("LAUNCH_TIMEOUT", "launch timed out"),
+                unless=("LAUNCH_TIMEOUT", "launch timed out", Fact.ON_CPU),
                 when=(Fact.TORCH,),
             ),
             replace(

@@ -128,6 +128,10 @@ def blocks(summary: Summary, packages: dict[str, str], found: list[str]) -> Iter
     yield d.Paragraph(run_report.gpu_line(summary.found))
     names = {"driver": "NVIDIA driver", "driver_cuda": "newest CUDA for that driver"}
     names |= {"cuda": "the framework's CUDA", "cudnn": "the framework's cuDNN"}
-    facts = {**dict.fromkeys(names, "none"), **summary.environment, **packages}
+    facts = {
+        **dict.fromkeys(names, "not known" if summary.gpus else "none"),
+        **summary.environment,
+        **packages,
+    }
     rows = [[names.get(name, name), value] for name, value in facts.items() if name != "script"]
     yield d.Table(["Part", "Version"], rows)

@@ -156,6 +156,8 @@ class NotebookFrontend:
                 return None
             kind = CellCrashed if run.status == "crashed" else MemoryLimitExceeded
             raise kind(text.printable(postmortem.brief(run._summary, run.diagnosis)))
+        if goes_on_after_crash and (ended := run._summary.ended) and ended.gpu_failed:
+            return None
         raise self._with_traceback(run, outcome)
 
     def _with_traceback(self, run: Run, outcome: Outcome) -> BaseException:

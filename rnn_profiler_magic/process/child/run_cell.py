@@ -93,15 +93,10 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[s
 
 def _reply(end: ChildEnd, outcome: Outcome, order: RunCell) -> Reply | GpuFailed:
     """Half of a cell's work is worse than none, such as a new epoch count with the old weights."""
-    if error := gpu_memory.read_error():
-        return GpuFailed(error)
-    try:
+    if not (error := gpu_memory.read_error()):
         reply = end.reply(outcome, order.code.tree)
-    except Exception:
-        if error := gpu_memory.read_error():
-            return GpuFailed(error)
-        raise
-    return GpuFailed(error) if (error := gpu_memory.read_error()) else reply
+        error = gpu_memory.read_error()  # it may have failed while it was being read
+    return GpuFailed(error) if error else reply
 
 
 def _wait_for(work: BackgroundWork, outcome: Outcome, link: Link) -> None:
