@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from rnn_profiler_magic import backends
 from rnn_profiler_magic.api.run import Displayable
-from rnn_profiler_magic.backends import feeds
-from rnn_profiler_magic.backends.feeds import Feed
 from rnn_profiler_magic.common import own_work
-from rnn_profiler_magic.cudnn import surveying, verdicts
-from rnn_profiler_magic.cudnn.surveying import Data, look_at, names_of
+from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.report import document, layer_tables
+from rnn_profiler_magic.seam import models
 
 
 class Verdicts(Displayable, list[Verdict]):
@@ -23,12 +19,12 @@ class Verdicts(Displayable, list[Verdict]):
 
     problem: str | None = None
     _survey: Survey | None = None
-    _is_built = False
+    _can_fix = False
 
     def _blocks(self) -> Sequence[document.Block]:
         if self.problem and not self:
             return [document.Paragraph(f"No recurrent layer was found, but {self.problem}.")]
-        offers = layer_tables.offers(self._survey) if self._survey and self._is_built else ()
+        offers = layer_tables.offers(self._survey) if self._survey and self._can_fix else ()
         return [*layer_tables.blocks(self), *offers, *layer_tables.hints(self, self._survey)]
 
 
@@ -44,13 +40,9 @@ def check(model: Any, data: Any = None) -> Verdicts:
 
 def verdicts_for(model: Any, data: Any, bad_data: type[ValueError]) -> Verdicts:
     """Raises `bad_data` for data that it cannot use, so that it can be told from a fault."""
-    found = _verdicts(surveyed(model, data, bad_data)[0])
-    found._is_built = is_built(model)
+    found = _verdicts(_surveyed(model, data, bad_data))
+    found._can_fix = models.of(model).can_fix(model)
     return found
-
-
-def is_built(model: Any) -> bool:
-    return bool(getattr(model, "built", False) and model.weights)
 
 
 def _verdicts(found: Survey) -> Verdicts:
@@ -60,59 +52,21 @@ def _verdicts(found: Survey) -> Verdicts:
 
 
 @own_work.unwatched()
-def surveyed(
-    model: Any, data: Any, bad_data: type[ValueError] = ValueError, measures_padding: bool = True
-) -> tuple[Survey, list[tuple[Feed, Any]]]:
-    """Also what the data looked like."""
-    if backends.is_plain_torch(model):
-        from rnn_profiler_magic.cudnn import torch_survey
-
-        return torch_survey.survey(model, data, bad_data), []
-    flavour = backends.flavour_of(model, "a Keras model or a torch module")
-    survey = surveying.survey if measures_padding else surveying.probed
-    if data is None:
-        return dataclasses.replace(survey(flavour, model, []), names=names_of(model)), []
-    x = _inputs(model, data)
-    has_targets = x is not data and len(data) > 1
-    given = Data("data", x, data[1] if has_targets else None)
-    feed, source = look_at(flavour, given)
-    if feed.row_count == 0:
-        raise bad_data("the data is empty")
-    found = survey(flavour, model, [(feed, source)])
-    if found.problem and not found.is_ragged and not surveying.probed(flavour, model, []).problem:
-        raise bad_data(f"the data does not fit the model: {found.problem}")
-    return dataclasses.replace(found, names=names_of(model, x, given.y)), [(feed, source)]
-
-
-def _inputs(model: Any, data: Any) -> Any:
-    if feeds.kind_of(data) == "unknown" and not isinstance(data, tuple):
-        raise TypeError(f"data must be arrays, a dataset or a PyDataset, not {type(data).__name__}")
-    count = len(getattr(model, "_inputs", None) or vars(model).get("inputs") or ())
-    if (
-        isinstance(data, tuple)
-        and count == len(data)
-        and not isinstance(data[0], tuple | list | dict)
-    ):
-        return data
-    return feeds.inputs_of(data)
+def _surveyed(model: Any, data: Any, bad_data: type[ValueError] = ValueError) -> Survey:
+    return models.of(model).survey(model, data, bad_data)
 
 
 def assert_cudnn(model: Any, data: Any = None) -> None:
     """Raise AssertionError unless every recurrent layer gets cuDNN on an NVIDIA GPU."""
     __tracebackhide__ = True  # pytest then points at the user's test
-    seen, _ = surveyed(model, data)
+    seen = _surveyed(model, data)
     found = _verdicts(seen)
     if found.problem and not found:
         raise AssertionError(str(found))
     if others := [verdict for verdict in found if verdict.kernel != "cudnn"]:
         head = f"{len(others)} of {len(found)} recurrent layers would not run on cuDNN:"
         raise AssertionError("\n".join([head, *map(str, others)]))
-    unread = [
-        layer.path
-        for layer in seen.layers
-        if not layer.mask_scans and (layer.masked or (layer.masked is None and seen.problem))
-    ]
-    if data is not None and unread and seen.flavour != "torch":
+    if data is not None and (unread := models.of(model).unread_masks(seen)):
         cause = seen.problem or "this kind of data cannot be read without using it up"
         raise ValueError(
             f"the masks that reach {unread[0]} could not be checked: {cause.rstrip('.')}. "

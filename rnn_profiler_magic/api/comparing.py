@@ -6,24 +6,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rnn_profiler_magic import backends
-from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Displayable
-from rnn_profiler_magic.common import own_work, words
-from rnn_profiler_magic.cudnn import predictions, probe, surveying
-from rnn_profiler_magic.findings import variants
+from rnn_profiler_magic.common import faults, own_work, words
+from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.report import document as d
-from rnn_profiler_magic.transfer import sandbox
-from rnn_profiler_magic.verify import comparison, pairing
+from rnn_profiler_magic.seam import models
+from rnn_profiler_magic.verify import comparison
 from rnn_profiler_magic.verify.comparison import Compared
 from rnn_profiler_magic.verify.differences import Difference
-from rnn_profiler_magic.verify.keras_subject import KerasSubject
 from rnn_profiler_magic.verify.reference import PENALTY, Reference
 from rnn_profiler_magic.verify.subject import Subject, Weight
 
-_TORCH_ROWS = 64
 _MOST_NAMES = 6
-_ONE_BATCH = "this data cannot be read without using it up. Pass one batch of it"
 
 
 class ModelComparison(Displayable):
@@ -134,65 +128,26 @@ def compare(before: Any, after: Any, data: Any) -> ModelComparison:
     `before`, and neither model is changed. `data` is what you would pass to `check`.
     """
     expected = "two Keras models or two torch modules"
-    kinds = [
-        "torch" if backends.is_plain_torch(x) else backends.flavour_of(x, expected).name
-        for x in (before, after)
-    ]
+    kinds = [models.of(x, expected).kind_of(x) for x in (before, after)]
     if kinds[0] != kinds[1]:
         raise TypeError(f"expected {expected}, not one of {kinds[0]} and one of {kinds[1]}")
     if data is None:
         raise TypeError("compare needs data: a batch of inputs, or what you would train on")
-    return (_of_torch if kinds[0] == "torch" else _of_keras)(before, after, data)
+    pair = models.of(before).pair(before, after, data)
+    found = _measured(before, after, pair.subject_of)
+    return ModelComparison(found, None if isinstance(found, str) else pair.on_cudnn())
 
 
 def _measured(before: Any, after: Any, subject_of: Callable[[Any], Subject]) -> Compared | str:
     try:
         reference = Reference(subject_of(before))
     except Exception as error:
-        cause = probe.telling_line(error)
+        cause = faults.telling_line(error)
         raise ValueError(f"the first model cannot be run on this data: {cause}") from None
     try:
         return comparison.compared(reference, subject_of(after))
     except Exception as error:
-        cause = probe.telling_line(error)
+        cause = faults.telling_line(error)
     if "could not cross" in cause:  # which says nothing about what the model computes
         raise ValueError(f"the second model cannot be copied: {cause}")
     return cause
-
-
-def _of_torch(before: Any, after: Any, data: Any) -> ModelComparison:
-    from rnn_profiler_magic.backends.plain_torch import dry_run
-    from rnn_profiler_magic.verify.torch_subject import TorchSubject
-
-    with sandbox.leaving_no_trace():
-        batch = dry_run.batch_of(data, _TORCH_ROWS)
-    if batch is None or dry_run.is_empty(batch):
-        raise ValueError(_ONE_BATCH if batch is None else "the data is empty")
-    batch = dry_run.few_rows(before, batch, _TORCH_ROWS)
-    return ModelComparison(_measured(before, after, lambda model: TorchSubject(model, batch)))
-
-
-def _of_keras(before: Any, after: Any, data: Any) -> ModelComparison:
-    flavour = backends.flavour_of(before)
-    survey, looked_at = checking.surveyed(before, data, measures_padding=False)
-    sample = predictions.sample_of(flavour, before, looked_at, survey)
-    if sample is None or sample.is_made_up:
-        raise ValueError(_ONE_BATCH)
-
-    def subject_of(model: Any) -> Subject:
-        return KerasSubject(flavour, model, sample.inputs, with_gradients=True, as_it_is=True)
-
-    found = _measured(before, after, subject_of)
-    is_masked = any(layer.masked for layer in survey.layers)
-    if isinstance(found, str) or not is_masked or flavour.devices.gpu_ordinals(before):
-        return ModelComparison(found)
-    surveys = (survey, surveying.probed(flavour, after, looked_at))
-    paths = [predictions.differing_on_cudnn(each) for each in surveys]
-    if not any(paths):
-        return ModelComparison(found)
-    first, second = (
-        KerasSubject(flavour, model, sample.inputs, as_on_cudnn=own)
-        for model, own in zip((before, after), paths, strict=True)
-    )
-    pairing.paired(first.weights, second.weights).hand_over()
-    return ModelComparison(found, Reference(first).of_outputs(second.run(sample.inputs)))

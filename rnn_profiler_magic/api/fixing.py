@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from rnn_profiler_magic import backends
-from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.common import own_work, words
-from rnn_profiler_magic.cudnn import fixing, padding, planning, reasons, source_lines, verdicts
-from rnn_profiler_magic.cudnn.edits import Edit
+from rnn_profiler_magic.cudnn import verdicts
+from rnn_profiler_magic.frameworks.keras import models
+from rnn_profiler_magic.frameworks.keras.cudnn import reasons
+from rnn_profiler_magic.frameworks.keras.fix import fixing, padding, planning, source_lines
+from rnn_profiler_magic.frameworks.keras.fix.edits import Edit
+from rnn_profiler_magic.frameworks.keras.fix.training import STEPS
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import layer_tables
-from rnn_profiler_magic.verify.training import STEPS
 
 _PAD_AT_THE_SOURCE = 'pad_sequences(…, padding="post")'
 
@@ -137,12 +139,12 @@ def fix(model: Any, data: Any = None, *, change_maths: bool = False) -> Fix:
     on `data`, which is what you would pass to fit. `change_maths=True` makes the other edits too:
     then train again.
     """
-    flavour = backends.flavour_of(model)
-    if not checking.is_built(model):
+    flavour = choosing.flavour_of(model)
+    if not models.can_fix(model):
         if not isinstance(model, flavour.keras.Model):
             raise TypeError("expected a Keras model, not a single layer that has no weights yet")
         raise ValueError("the model is not built, so it has no weights to keep. Call it once first")
-    survey, looked_at = checking.surveyed(model, data)
+    survey, looked_at = models.surveyed(model, data)
     if survey.failure:
         raise ValueError(f"the data does not fit the model: {survey.failure}")
     return Fix(fixing.Fixer(flavour, model, looked_at, survey).run(change_maths), survey)

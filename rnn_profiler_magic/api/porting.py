@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from rnn_profiler_magic import backends
-from rnn_profiler_magic.backends import model_tree
-from rnn_profiler_magic.backends.flavour import Flavour
 from rnn_profiler_magic.common import faults, own_work
-from rnn_profiler_magic.cudnn import edits, predictions, surveying
+from rnn_profiler_magic.frameworks.keras import model_tree
+from rnn_profiler_magic.frameworks.keras.cudnn import predictions, surveying
+from rnn_profiler_magic.frameworks.keras.fix import edits
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
+from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.record.layers import Survey
 
 
@@ -20,7 +21,7 @@ def portable(model: Any) -> Any:
     Legacy CuDNNLSTM and CuDNNGRU layers become LSTM and GRU, with their weights converted.
     The model that you pass is not changed, and shares no weights with the copy.
     """
-    flavour = backends.flavour_of(model)
+    flavour = choosing.flavour_of(model)
     for path, layer in model_tree.recurrent(model):
         if model_tree.family(layer) == "legacy" and model_tree.is_subclassed(layer):
             raise TypeError(f"{path} subclasses a legacy CuDNN layer, so it cannot be converted")

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
-from rnn_profiler_magic.findings import rules, variants
+from rnn_profiler_magic.findings import rules
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file

@@ -3,45 +3,17 @@
 from __future__ import annotations
 
 import collections
-import functools
-import re
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rnn_profiler_magic.backends import model_tree
-from rnn_profiler_magic.backends.op_session import Op, OpProfile
 from rnn_profiler_magic.record.events import Traced
 from rnn_profiler_magic.record.layers import LayerCost
-
-_SUFFIX = re.compile(r"_\d+$")
+from rnn_profiler_magic.seam.op_session import Op, OpProfile
 
 
 class Owners(NamedTuple):
     paths: list[str]
     of_scope: Callable[[str], str | None]
-
-
-def keras_owners(model: Any) -> Owners:
-    inner: dict[str, dict[str, str]] = collections.defaultdict(dict)
-    ends = {path for path, _ in model_tree.recurrent(model)}  # a cell counts as its layer
-    walked = list(model_tree.walk(model))
-    first_path = {id(layer): path for path, layer in walked}  # a shared layer has several
-    for path, layer in walked:
-        inner[path] = {x.name: first_path[id(x)] for x in model_tree.children(layer)}
-
-    @functools.cache
-    def owner(scope: str) -> str | None:
-        tokens = scope.split("/")
-        # TensorFlow adds _1 to a scope that is entered twice, as some Keras versions do to all.
-        has_suffixes = model.name not in tokens and any(_stem(x) == model.name for x in tokens)
-        path = model.name
-        for token in tokens:
-            names = (_stem(token), token) if has_suffixes else (token, _stem(token))
-            if path not in ends:
-                path = next((inner[path][name] for name in names if name in inner[path]), path)
-        return None if path == model.name else path
-
-    return Owners([path for path, _ in walked], owner)
 
 
 def attribute(owners: Owners, profile: OpProfile, steps: int, fit: int, on_gpu: bool) -> Traced:
@@ -88,7 +60,3 @@ def _covered(spans: Iterable[tuple[float, float]]) -> float:
         total += max(0.0, ended - max(began, until))
         until = max(until, ended)
     return total
-
-
-def _stem(token: str) -> str:
-    return _SUFFIX.sub("", token)

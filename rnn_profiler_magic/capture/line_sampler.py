@@ -61,7 +61,7 @@ class LineSampler:
         frame = sys._current_frames().get(self._thread_id)
         while frame is not None:
             name = frame.f_globals.get("__name__")
-            if name == "rnn_profiler_magic.process.execution":
+            if name == "rnn_profiler_magic.guard.execution":
                 return None
             if is_users(name):
                 return frame.f_code.co_filename, frame.f_lineno or 0

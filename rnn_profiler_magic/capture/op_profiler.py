@@ -6,12 +6,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rnn_profiler_magic.backends.op_session import OpProfile, OpSession
 from rnn_profiler_magic.capture import layer_costs
 from rnn_profiler_magic.capture.recorder import Listener, Loop
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.record.events import OpProfileMissed
 from rnn_profiler_magic.record.layers import Survey
+from rnn_profiler_magic.seam.op_session import OpProfile, OpSession
 
 # Timesteps that looping layers go through while profiled. Each makes about 70 events. Without
 # --trace-steps the budget is a tenth, and a timestep with every op kept counts eight times.

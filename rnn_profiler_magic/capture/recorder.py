@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from rnn_profiler_magic.backends.gauges import Gauges
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.line_sampler import LineSampler
 from rnn_profiler_magic.capture.plan import Plan
@@ -29,6 +28,7 @@ from rnn_profiler_magic.record.events import (
     Phase,
     PhaseBegan,
 )
+from rnn_profiler_magic.seam.gauges import Gauges
 
 Callbacks = Callable[[], object]
 

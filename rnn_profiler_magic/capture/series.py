@@ -6,10 +6,10 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from rnn_profiler_magic.backends import feeds
-from rnn_profiler_magic.backends.gauges import Gauges, GpuMemory
 from rnn_profiler_magic.capture.recorder import Loop, Recorder
+from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.record.events import Called, FitStarted
+from rnn_profiler_magic.seam.gauges import Gauges, GpuMemory
 
 # These give their results as NumPy's, so the device has finished by then.
 _AWAITED = ("train_on_batch", "test_on_batch", "predict_on_batch")
@@ -27,7 +27,7 @@ class _Counted(Gauges):
         return not self._is_awaited and self._device.is_asynchronous()
 
     def wait_for_device(self, loss: Any) -> None:
-        self._device.wait_for_device(feeds.first_tensor(self.outputs))
+        self._device.wait_for_device(nests.first_tensor(self.outputs))
 
     def samples_seen(self) -> int | None:
         return self.samples
@@ -36,7 +36,7 @@ class _Counted(Gauges):
         return [lambda: self.tracings]
 
     def latest_length(self) -> int | None:
-        return feeds.length_in(feeds.leaves(self.inputs))
+        return nests.length_in(nests.leaves(self.inputs))
 
     def waited_for_peers_s(self) -> float | None:
         return self._device.waited_for_peers_s()

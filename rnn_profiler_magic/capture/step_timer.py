@@ -13,9 +13,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from rnn_profiler_magic.backends.gauges import Gauges
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.record.events import EpochEnded, Event, Progress, Waited
+from rnn_profiler_magic.seam.gauges import Gauges
 
 # After this many, only the last step of each report is kept singly.
 SINGLE_STEPS = 100_000

@@ -51,6 +51,17 @@ def handle(error: Exception, *, is_expected: bool = False) -> str:
     return words if is_expected or _path is None else f"{words} (traceback in {_path})"
 
 
+def telling_line(error: Exception) -> str:
+    """Log an error in the user's model, and return the line of it that says the most."""
+    handle(error, is_expected=True)
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    telling = (
+        line for line in lines if not line.startswith(("Exception encountered", "in user code"))
+    )
+    return redact(next(telling, type(error).__name__))[:300]
+
+
 def is_debugging() -> bool:
     return os.environ.get("RNNPROFILE_DEBUG") == "1"
 

@@ -6,9 +6,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
-from rnn_profiler_magic.cudnn import reasons as why
-from rnn_profiler_magic.cudnn import torch_reasons
-from rnn_profiler_magic.cudnn.reasons import Reason
+from rnn_profiler_magic.frameworks.keras.cudnn import reasons as why
+from rnn_profiler_magic.frameworks.keras.cudnn.reasons import Reason
+from rnn_profiler_magic.frameworks.torch.cudnn import reasons as torch_reasons
 from rnn_profiler_magic.record.events import Traced
 from rnn_profiler_magic.record.layers import ON_TENSORFLOW, LayerCost, LayerFacts, Survey
 from rnn_profiler_magic.record.training import Training

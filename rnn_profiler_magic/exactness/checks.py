@@ -7,7 +7,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rnn_profiler_magic import backends
+from rnn_profiler_magic.crossing import reach
+from rnn_profiler_magic.crossing.kernel_end import Sent
+from rnn_profiler_magic.crossing.libraries import tested
+from rnn_profiler_magic.crossing.libraries.sites import Site, package_of
+from rnn_profiler_magic.crossing.needs import Needs
+from rnn_profiler_magic.crossing.shipment import SHELLS_OWN, Arrival
 from rnn_profiler_magic.exactness import (
     imports,
     process_bound,
@@ -19,12 +24,8 @@ from rnn_profiler_magic.exactness import (
     under_way,
 )
 from rnn_profiler_magic.exactness.obstacle import Obstacle
-from rnn_profiler_magic.transfer import reach
-from rnn_profiler_magic.transfer.kernel_end import Sent
-from rnn_profiler_magic.transfer.libraries import tested
-from rnn_profiler_magic.transfer.libraries.sites import Site, package_of
-from rnn_profiler_magic.transfer.needs import Needs
-from rnn_profiler_magic.transfer.shipment import SHELLS_OWN, Arrival
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
+from rnn_profiler_magic.seam import framework_objects, frameworks
 
 _PICKLING = ("__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__")
 
@@ -68,8 +69,8 @@ def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
     yield from under_way.of_generators(code, needs)
     yield from under_way.of_threads(needs)
     yield from traced_state.obstacles(code, needs)
-    if "torch" in backends.loaded():
-        from rnn_profiler_magic.exactness import autograd
+    if "torch" in frameworks.loaded():
+        from rnn_profiler_magic.frameworks.torch.crossing import autograd
 
         yield from autograd.obstacles(code, needs)
 
@@ -108,10 +109,10 @@ def _stuck(failures: Mapping[int, str], sent: Sent) -> Iterator[Obstacle]:
 
 def _modes(needs: Needs) -> Iterator[Obstacle]:
     packages = packages_of(needs)
-    for framework in backends.loaded():
-        if framework in packages and (switch := backends.uncarried_switch(framework)):
+    for framework in frameworks.loaded():
+        if framework in packages and (switch := framework_objects.uncarried_switch(framework)):
             yield Obstacle(f"{switch} is on in the kernel, and cannot cross")
-    if not packages.isdisjoint(backends.PACKAGES):
+    if not packages.isdisjoint(frameworks.PACKAGES):
         yield from switch_calls.of_earlier_cells(needs.table.namespace, packages)
     pyplot = sys.modules.get("matplotlib.pyplot")
     if pyplot and pyplot.get_fignums() and packages & {"matplotlib", "seaborn"}:
@@ -120,7 +121,7 @@ def _modes(needs: Needs) -> Iterator[Obstacle]:
 
 def packages_of(needs: Needs) -> set[str]:
     found = set(map(package_of, {*needs.code.imports, *map(tested.home_of, needs.objects())}))
-    return found | ({"tensorflow"} if found & set(backends.KERAS_PACKAGES) else set())
+    return found | ({"tensorflow"} if found & set(choosing.KERAS_PACKAGES) else set())
 
 
 def _may_use(code: reach.Reach, packages: set[str], site: Site) -> bool:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.ownership import is_users, is_users_file
+from rnn_profiler_magic.crossing.libraries import tested
 from rnn_profiler_magic.exactness import sources
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
-from rnn_profiler_magic.transfer.libraries import tested
 
 _IMPORTERS = ("import_module", "__import__")
 _RUNS_OTHER_CODE = (

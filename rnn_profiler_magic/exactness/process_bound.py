@@ -7,10 +7,10 @@ import inspect
 import re
 from collections.abc import Iterator
 
+from rnn_profiler_magic.crossing.reach import SHELL_CALLS
 from rnn_profiler_magic.exactness import sources
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
-from rnn_profiler_magic.transfer.reach import SHELL_CALLS
 
 # What these do lasts in the process that calls them, or needs the kernel's own state.
 _ACT_ON_THE_PROCESS = (

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from rnn_profiler_magic.crossing.needs import Needs
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, last_name
-from rnn_profiler_magic.transfer.needs import Needs
 
 _HASH_TEXTS = ("hash", "hashing_trick")
 _IGNORE_ORDER = {"sorted", "len", "min", "max", "any", "all", "bool", "isinstance", "isin"}

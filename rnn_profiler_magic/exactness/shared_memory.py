@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rnn_profiler_magic.common.addresses import bounds
+from rnn_profiler_magic.crossing.needs import Needs
+from rnn_profiler_magic.crossing.rules import arrays
 from rnn_profiler_magic.exactness import writes
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, last_name
-from rnn_profiler_magic.transfer.needs import Needs
-from rnn_profiler_magic.transfer.rules import arrays
 
 
 class _Span(NamedTuple):
@@ -90,7 +90,7 @@ def _spans(holder: Any) -> Iterator[_Span]:
         if root.size:
             yield _Span(*bounds(root), holder, is_frame=False)
     elif hasattr(type(holder), "untyped_storage"):
-        from rnn_profiler_magic.backends.torch import tensors
+        from rnn_profiler_magic.frameworks.torch.crossing import tensors
 
         if span := tensors.shared_span(holder):
             yield _Span(*span, holder, is_frame=False)

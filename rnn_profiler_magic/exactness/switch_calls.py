@@ -11,11 +11,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rnn_profiler_magic import backends
 from rnn_profiler_magic.common.users_code import texts_so_far
 from rnn_profiler_magic.exactness import sources
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source
+from rnn_profiler_magic.seam import framework_objects, frameworks
 
 SETTER = re.compile(r"\b(?:experimental_)?(?:set|enable|disable|use|allow|preferred)_\w+")
 # A test sets each of these on one side, and reads it on the other. See test_switches.py.
@@ -58,13 +58,13 @@ def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterat
 
 
 def _harmless() -> frozenset[str]:
-    return (CARRIED | NO_SWITCHES) - backends.unreadable_switches()
+    return (CARRIED | NO_SWITCHES) - framework_objects.unreadable_switches()
 
 
 def _uncarried(source: Source) -> Iterator[tuple[ast.Call, list[str]]]:
     for node, path in source.references():
         call, name = source.parent(node), path[-1]
-        is_switch = path[0] in backends.PACKAGES and SETTER.fullmatch(name)
+        is_switch = path[0] in frameworks.PACKAGES and SETTER.fullmatch(name)
         if is_switch and name not in _harmless() and getattr(call, "func", None) is node:
             is_undone = isinstance(source.parent(call), ast.withitem | ast.FunctionDef)
             if not is_undone:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rnn_profiler_magic import backends
+from rnn_profiler_magic.crossing.needs import Needs
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
-from rnn_profiler_magic.transfer.needs import Needs
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
+from rnn_profiler_magic.seam import frameworks
 
 _SEEDERS = {"set_seed", "set_random_seed"}
 _KEEP_NO_STATE = ("stateless_", "set_", "get_", "Generator", "experimental")
@@ -23,8 +24,8 @@ _FROZEN_BY_TRACING = (bool, int, float, str, list, tuple, dict, np.ndarray, np.g
 
 def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
     is_seeded = bool(needs.code.attributes & _SEEDERS)
-    if "tensorflow" in backends.loaded():
-        from rnn_profiler_magic.backends.tensorflow import objects
+    if "tensorflow" in frameworks.loaded():
+        from rnn_profiler_magic.frameworks.tensorflow import objects
 
         is_seeded = is_seeded or objects.is_seeded()
     for source in code:
@@ -89,10 +90,10 @@ def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
 
 
 def _has_keras_2_dropout(code: list[Source], needs: Needs, is_seeded: bool) -> bool:
-    loaded = [x for x in backends.KERAS_PACKAGES if x in backends.loaded()]
-    keras_2 = [sys.modules[x] for x in loaded if not backends.is_keras3(x)]
+    loaded = [x for x in choosing.KERAS_PACKAGES if x in frameworks.loaded()]
+    keras_2 = [sys.modules[x] for x in loaded if not choosing.is_keras3(x)]
     if keras_2:
-        from rnn_profiler_magic.backends.keras2 import objects
+        from rnn_profiler_magic.frameworks.keras.keras2 import objects
 
         if any(objects.draws_in_tensorflow(x, is_seeded) for x in needs.objects()):
             return True

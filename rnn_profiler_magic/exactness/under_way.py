@@ -18,17 +18,17 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.common.ownership import is_users, is_users_code
+from rnn_profiler_magic.crossing import reach
+from rnn_profiler_magic.crossing.gathering import Gathering
+from rnn_profiler_magic.crossing.libraries import tested
+from rnn_profiler_magic.crossing.needs import Needs
+from rnn_profiler_magic.crossing.packing import Packer
+from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
+from rnn_profiler_magic.crossing.rules.names import Names
 from rnn_profiler_magic.exactness import sources, writes
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source
-from rnn_profiler_magic.transfer import reach
-from rnn_profiler_magic.transfer.gathering import Gathering
-from rnn_profiler_magic.transfer.libraries import tested
-from rnn_profiler_magic.transfer.needs import Needs
-from rnn_profiler_magic.transfer.packing import Packer
-from rnn_profiler_magic.transfer.parcel import Table
-from rnn_profiler_magic.transfer.rules.finder import RecipeFinder
-from rnn_profiler_magic.transfer.rules.names import Names
 
 # Their random generators go along with each item that is fetched, and they keep no other state.
 _SAFE_IN_A_GENERATOR = sys.stdlib_module_names | {"numpy", "pandas", "rnn_profiler_magic"}

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.cudnn import planning, reasons, source_lines, verdicts
-from rnn_profiler_magic.cudnn.planning import Offer
-from rnn_profiler_magic.cudnn.reasons import Reason
+from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.findings.finding import Finding
+from rnn_profiler_magic.frameworks.keras.cudnn import reasons
+from rnn_profiler_magic.frameworks.keras.cudnn.reasons import Reason
+from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
+from rnn_profiler_magic.frameworks.keras.fix.planning import Offer
 from rnn_profiler_magic.record.layers import LayerFacts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training

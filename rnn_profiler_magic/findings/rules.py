@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.findings import (
     calling_rules,
     gpu_rules,
@@ -12,10 +13,9 @@ from rnn_profiler_magic.findings import (
     kernel_rules,
     model_rules,
     time_rules,
-    torch_advice,
-    variants,
 )
 from rnn_profiler_magic.findings.finding import Finding
+from rnn_profiler_magic.frameworks.torch import wording
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
@@ -28,7 +28,7 @@ _FILES = (
     calling_rules,
     time_rules,
     gpu_rules,
-    torch_advice,
+    wording,
 )
 _FOR_ANY: tuple[Rule, ...] = tuple(rule for file in _FILES for rule in file.RULES)
 RULES: tuple[Rule, ...] = (*_FOR_ANY, *model_rules.FOR_TRAINING, *gpu_rules.FOR_TRAINING)
@@ -51,7 +51,7 @@ def of_training(summary: Summary, training: Training) -> list[Finding]:
     rules = RULES if training.fit.trains else _FOR_ANY
     found = [finding for rule in rules if (finding := rule(summary, training))]
     if training.is_plain_torch:
-        return [torch_advice.reworded(finding, training) for finding in found]
+        return [wording.reworded(finding, training) for finding in found]
     if training.first_fit != 1:  # only that one is captured for --compare
         return found
     measured = {row.variant: row for row in variants.compare(summary.record.all(e.Measured))}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from rnn_profiler_magic.backends import placement
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.record.events import Gpu, GpusFound
+from rnn_profiler_magic.seam import placement
 from rnn_profiler_magic.telemetry import visibility
 
 _CHOOSERS = (

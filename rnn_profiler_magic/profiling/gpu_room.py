@@ -10,14 +10,14 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rnn_profiler_magic.backends import cuda_driver, gpu_memory
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.crashes import kernels_share, of_run
 from rnn_profiler_magic.exactness.obstacle import Obstacle
-from rnn_profiler_magic.process.parent.job import Job
+from rnn_profiler_magic.guard.parent.job import Job
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
+from rnn_profiler_magic.seam import cuda_driver, gpu_memory
 from rnn_profiler_magic.telemetry.sampler import Sampler
 
 _LEAST_SHARE = 0.75  # of a plain cell's memory, that a guarded cell must get

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.process.parent.last_words import LOG_NAME
-from rnn_profiler_magic.process.parent.native_log import NativeLog
+from rnn_profiler_magic.guard.parent.last_words import LOG_NAME
+from rnn_profiler_magic.guard.parent.native_log import NativeLog
 from rnn_profiler_magic.profiling import store
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file

@@ -11,18 +11,18 @@ import platform
 import time
 from pathlib import Path
 
-from rnn_profiler_magic.backends import gpu_memory
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common import faults, wording
 from rnn_profiler_magic.common.errors import CellNotStarted
+from rnn_profiler_magic.compare import comparing
 from rnn_profiler_magic.crashes import of_run
-from rnn_profiler_magic.process.messages import Outcome, Written
-from rnn_profiler_magic.process.parent.guard import Conditions
-from rnn_profiler_magic.process.parent.job import Job, Result
-from rnn_profiler_magic.process.parent.supervisor import Limits
+from rnn_profiler_magic.crossing import reach
+from rnn_profiler_magic.guard.messages import Outcome, Written
+from rnn_profiler_magic.guard.parent.guard import Conditions
+from rnn_profiler_magic.guard.parent.job import Job, Result
+from rnn_profiler_magic.guard.parent.supervisor import Limits
 from rnn_profiler_magic.profiling import (
-    comparing,
     device_choice,
     gpu_room,
     known_models,
@@ -37,8 +37,8 @@ from rnn_profiler_magic.record.file import Journal
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.report import export
+from rnn_profiler_magic.seam import gpu_memory
 from rnn_profiler_magic.telemetry.sampler import Sampler
-from rnn_profiler_magic.transfer import reach
 
 
 class Profiler:

@@ -7,16 +7,16 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rnn_profiler_magic.capture.snapshots import file_names
-from rnn_profiler_magic.capture.snapshots.loops import rewriting
 from rnn_profiler_magic.common.errors import ResumeRefused
-from rnn_profiler_magic.process.parent.job import Job
+from rnn_profiler_magic.guard.parent.job import Job
 from rnn_profiler_magic.profiling import store
 from rnn_profiler_magic.profiling.store import RunStore
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import snapshot_offers
+from rnn_profiler_magic.snapshots import file_names
+from rnn_profiler_magic.snapshots.loops import rewriting
 
 
 def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ import platformdirs
 import psutil
 
 from rnn_profiler_magic.common.ownership import working_folder
-from rnn_profiler_magic.process.parent.last_words import LOG_NAME
+from rnn_profiler_magic.guard.parent.last_words import LOG_NAME
 
 JOURNAL_NAME = "record.jsonl"
 FAULT_LOG_NAME = "faults.log"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rnn_profiler_magic.backends.devices import cudnn_version
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
@@ -14,6 +13,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import ending, snapshot_offers
+from rnn_profiler_magic.seam.devices import cudnn_version
 
 
 def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d.Block]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.transfer import sandbox
+from rnn_profiler_magic.crossing import sandbox
 from rnn_profiler_magic.verify import pairing, timing
 from rnn_profiler_magic.verify.differences import Difference
 from rnn_profiler_magic.verify.pairing import Pairing
@@ -55,3 +57,14 @@ def _cure(reference: Reference, second: Subject) -> str | None:
             if reference.of_outputs(second.run(second.inputs)).is_noise:
                 return name
     return None
+
+
+class Pair(NamedTuple):
+    """How a framework runs the two models that are compared."""
+
+    subject_of: Callable[[Any], Subject]
+    # This measures what would differ only on cuDNN, where that can be emulated.
+    on_cudnn: Callable[[], Difference | None] = lambda: None
+
+
+NEEDS_ONE_BATCH = "this data cannot be read without using it up. Pass one batch of it"

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnn_profiler_magic.backends import feeds
-from rnn_profiler_magic.backends.passes import Pass
+from rnn_profiler_magic.common import nests
+from rnn_profiler_magic.seam.passes import Pass
 
 # How far a few roundings move a number, as a share of its size. Recent GPUs multiply float32 in
 # TF32, which is as coarse as float16.
@@ -40,15 +40,15 @@ class Result(NamedTuple):
     @classmethod
     def of(cls, found: Pass, trainable: Iterable[Weight]) -> Result:
         pairs = zip(trainable, found.gradients, strict=False)  # there may be no gradients
-        gradients = {weight: feeds.to_numpy(x) for weight, x in pairs if x is not None}
-        outputs = feeds.map_nest(feeds.to_numpy, found.outputs)
-        return cls(outputs, feeds.to_numpy(found.penalty), gradients)
+        gradients = {weight: nests.to_numpy(x) for weight, x in pairs if x is not None}
+        outputs = nests.map_nest(nests.to_numpy, found.outputs)
+        return cls(outputs, nests.to_numpy(found.penalty), gradients)
 
     def named_outputs(self) -> Arrays:
         outputs = self.outputs
         if isinstance(outputs, dict):  # the order of its keys means nothing
             outputs = {key: outputs[key] for key in sorted(outputs, key=str)}
-        arrays = [x for x in feeds.leaves(outputs) if x.dtype.kind not in "OSU"]
+        arrays = [x for x in nests.leaves(outputs) if x.dtype.kind not in "OSU"]
         if len(arrays) == 1:
             return {"the output": arrays[0]}
         return {f"output {n}": array for n, array in enumerate(arrays, 1)}

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple
 
-from rnn_profiler_magic.backends import feeds
-from rnn_profiler_magic.backends.passes import Pass
+from rnn_profiler_magic.common import nests
+from rnn_profiler_magic.seam.passes import Pass
 
 _ROUND_SECONDS, _BUDGET_SECONDS = 0.03, 2.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 15
@@ -53,6 +53,6 @@ def _seconds(step: Step, repeats: int) -> float:
     for _ in range(repeats):
         found = step()
     # A device works on after the call has returned. Reading a result waits for it.
-    results = feeds.leaves(found.gradients) or feeds.leaves(found.outputs)
-    feeds.to_numpy(min(results, key=lambda each: math.prod(each.shape)))
+    results = nests.leaves(found.gradients) or nests.leaves(found.outputs)
+    nests.to_numpy(min(results, key=lambda each: math.prod(each.shape)))
     return (perf_counter() - began) / repeats

@@ -36,7 +36,7 @@ def test_data_that_fills_half_the_card_is_used_where_it_is(kernel, hides_pids, a
     kernel.run("data = take(2250)")
     kernel.standin.forget_calls()
     reply = kernel.run("%%rnnprofile\nsize = len(data); train(model)")
-    assert f"torch in the kernel holds {amount} of GPU 0" in reply.stderr
+    assert f"PyTorch in the kernel holds {amount} of GPU 0" in reply.stderr
     assert kernel.eval(WHERE) == ("ok", False)
     assert {call.pid for call in kernel.standin.calls()} == {kernel.process.pid}
     kernel.run("%%rnnprofile\nanswer = sum(range(5))")  # It needs no GPU.

@@ -118,10 +118,13 @@ def test_under_a_cpu_scope_each_part_is_said_to_run_where_it_does(on_tensorflow)
 
 
 def test_a_fallback_is_observed_from_the_hosts_ops_too(on_tensorflow):
-    on_tensorflow.run("""
+    reply = on_tensorflow.run("""
         %%rnnprofile
         train(build(layers.GRU(4, activation="relu", return_sequences=True), layers.LSTM(4)))
     """)
+    if not on_tensorflow.is_real:
+        assert "No layer costs: the trace holds no GPU kernels" in reply.report
+        assert "Cost of each layer" not in reply.report
     assert [x[:2] for x in on_tensorflow.eval(VERDICTS)] == [
         *(("generic", "observed"), ("cudnn", "observed")),
     ]

@@ -327,7 +327,7 @@ def test_a_timeout_holds_during_input_and_when_it_is_caught(kernel, flag):
 def test_a_cell_that_carries_on_after_its_timeout_is_interrupted_again(bare_kernel):
     kernel = bare_kernel
     kernel.run(
-        "from rnn_profiler_magic.process.parent import stop_policy; stop_policy.WIND_UP_SECONDS = 0.3"
+        "from rnn_profiler_magic.guard.parent import stop_policy; stop_policy.WIND_UP_SECONDS = 0.3"
     )
     kernel.run("%%rnnprofile\nimport time")
     reply = kernel.attempt("""

@@ -130,8 +130,8 @@ def test_the_advice_for_a_loop_and_for_a_loader_keeps_the_results(torch_kernel):
     """)
     assert torch_kernel.eval("[compare(m, Advised(m), x).is_same for m in loops]") == [True, True]
     torch_kernel.run("""
-        from rnn_profiler_magic.findings import torch_advice
-        advised = eval(f"dict({', '.join(re.findall('`([a-z_]+=[^`]+)`', torch_advice._for_loader(False)))})")
+        from rnn_profiler_magic.frameworks.torch import wording
+        advised = eval(f"dict({', '.join(re.findall('`([a-z_]+=[^`]+)`', wording._for_loader(False)))})")
         def orders(**options):
             torch.manual_seed(0)
             loader = DataLoader(range(9), 9, shuffle=True, **options)

@@ -272,9 +272,10 @@ SABOTAGE = {
 def test_the_trial_catches_what_an_edit_could_get_wrong(kernel):
     only(kernel, "keras3-tensorflow", "keras3-torch")
     kernel.run("""
-        from rnn_profiler_magic import backends
-        from rnn_profiler_magic.transfer import sandbox
-        from rnn_profiler_magic.verify.trial import Trial
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
+        from rnn_profiler_magic.seam import frameworks
+        from rnn_profiler_magic.crossing import sandbox
+        from rnn_profiler_magic.frameworks.keras.fix.trial import Trial
         class Net(keras.Model):
             def __init__(self):
                 super().__init__()
@@ -288,7 +289,7 @@ def test_the_trial_catches_what_an_edit_could_get_wrong(kernel):
         model.spare = [keras.optimizers.SGD()]; model.spare[0].iterations.assign(7)
         model.rnn.cell.recurrent_kernel.trainable = False
         model.rnn.cell.kernel.constraint = keras.constraints.MaxNorm(99)
-        trial = Trial(backends.flavour_of(model), model, padded[:, :2])
+        trial = Trial(choosing.flavour_of(model), model, padded[:, :2])
     """)
     assert kernel.eval("trial.objection(sandbox.copy(model)), trial.can_train") == (None, True)
     sabotage = dict(SABOTAGE)
@@ -338,9 +339,9 @@ def test_the_findings_line_pastes_and_a_replay_measures_that_model(kernel):
     ).split("`")[-2]
     assert "fix(net, rows, change_maths=True); net = " in line
     kernel.run(f"""
-        from rnn_profiler_magic import backends
-        from rnn_profiler_magic.process.child import run_replay
-        replayed, _ = run_replay._fixed(backends.flavour_of(net), net, (rows, y, None), 32, True)
+        from rnn_profiler_magic.seam import frameworks
+        from rnn_profiler_magic.frameworks.keras.replay import run_replay
+        replayed, _ = run_replay._fixed(choosing.flavour_of(net), net, (rows, y, None), 32, True)
         {line}
     """)
     assert kernel.eval("kernels(net), gap(net, replayed, rows, rows)") == (["cudnn"], 0)

@@ -105,8 +105,8 @@ def test_layers_that_are_called_by_hand(kernel):
                 mask = inputs[:, :, 0] > 0
                 last = self.twice(inputs, None, mask) if hasattr(keras, "ops") else self.twice(inputs, mask=mask)
                 return self.cell(last, [last[:, :2]])[0]
-        from rnn_profiler_magic.api import checking
-        facts = checking.surveyed(sequential(ByHand()), x)[0].layers
+        from rnn_profiler_magic.frameworks.keras import models
+        facts = models.surveyed(sequential(ByHand()), x)[0].layers
     """)
     assert kernel.eval("[(x.path, x.family, x.timesteps, x.calls, x.masked) for x in facts]") == [
         ("sequential/hand/twice", "lstm", 6, 2, True),
@@ -300,9 +300,10 @@ def test_portable_predicts_the_same_and_asks_for_no_cudnn(kernel):
 def test_portable_exports_no_cudnn_op(kernel):
     only(kernel, "keras3-tensorflow", "tf_keras")
     kernel.run("""
-        from rnn_profiler_magic import backends
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
+        from rnn_profiler_magic.seam import frameworks
         def exported(model):
-            with backends.flavour_of(model).dispatch.pretend_gpu(lambda: None, model) if hasattr(keras, "ops") else open(os.devnull):
+            with choosing.flavour_of(model).dispatch.pretend_gpu(lambda: None, model) if hasattr(keras, "ops") else open(os.devnull):
                 model.export("exported")
             return b"CudnnRNN" in open("exported/saved_model.pb", "rb").read()
         model = sequential(layers.LSTM(2))
@@ -317,7 +318,7 @@ def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
     only(kernel, "tf_keras")
     kernel.run(f"""
         import cudnn_reference, tensorflow as tf
-        from rnn_profiler_magic import backends
+        from rnn_profiler_magic.seam import frameworks
         Legacy = tf.compat.v1.keras.layers.{name}
         model = sequential(layers.Bidirectional(Legacy(4, return_sequences=True)), Legacy(5))
         model.set_weights([np.random.randn(*w.shape) for w in model.get_weights()])
@@ -325,7 +326,7 @@ def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
             expected = model(x).numpy()
         copy = portable(model)
         copy.save("converted.keras")
-        with backends.flavour_of(model).dispatch.without_cudnn():
+        with choosing.flavour_of(model).dispatch.without_cudnn():
             retried = model(x).numpy()
     """)
     for found in (

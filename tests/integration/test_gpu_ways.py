@@ -45,7 +45,9 @@ def test_too_few_steps_are_explained(kernel):
 
 def test_xla_is_chosen_by_compile_and_not_again(kernel):
     kernel.run("""
-        from rnn_profiler_magic import backends, check
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
+        from rnn_profiler_magic.seam import frameworks
+        from rnn_profiler_magic import check
         from unittest import mock
         class Lazy(keras.Model):
             def build(self, shape): self.rnn = layers.LSTM(1)
@@ -62,7 +64,7 @@ def test_xla_is_chosen_by_compile_and_not_again(kernel):
         auto, off = sequential(layers.LSTM(1)), sequential(layers.LSTM(1), jit_compile=False)
         with mock.patch("tensorflow.config.list_physical_devices", return_value=[mock.Mock(device_type="GPU")]):
             for each in (auto, off):
-                backends.flavour_of(each).editor.compile_as_without_cudnn(each)
+                choosing.flavour_of(each).editor.compile_as_without_cudnn(each)
     """)
     assert kernel.eval("auto.jit_compile, off.jit_compile") == (True, False)
 
@@ -71,10 +73,11 @@ def test_a_gpus_trace_is_read_with_and_without_xla(kernel):
     kernel.run(f"""
         sys.path.append({str(SUPPORT)!r})
         from gpu_traces import trace, under_xla
-        from rnn_profiler_magic.backends.tensorflow.op_session import read
-        from rnn_profiler_magic.capture.layer_costs import attribute, keras_owners
+        from rnn_profiler_magic.frameworks.tensorflow.op_session import read
+        from rnn_profiler_magic.capture.layer_costs import attribute
+        from rnn_profiler_magic.frameworks.keras.watching.owners import of_model
         model = sequential(layers.LSTM(2, name="one", return_sequences=True), layers.LSTM(2, name="two"))
-        found = attribute(keras_owners(model), read(trace([
+        found = attribute(of_model(model), read(trace([
             (1, 0, 10, under_xla("sequential_1/one_1/while/MatMul")),
             (2, 5, 20, under_xla("gradient_tape/sequential_1/one_1/while/MatMul")),
             (1, 50, 40, {{"tf_op": "sequential_1/two_1/CudnnRNNV3:CudnnRNNV3"}}),
@@ -88,23 +91,6 @@ def test_a_gpus_trace_is_read_with_and_without_xla(kernel):
     assert kernel.eval(costs) == [(10, 20, False), (40, 0, True)]
     assert kernel.eval("round(found.gpu_busy_s * 1e6), found.gpu_launches") == (95, 4)
     assert kernel.eval("empty.problem") == "Failed to load libcupti"
-
-
-def test_a_gpu_run_whose_trace_has_no_kernels_gets_a_reason_and_no_table(kernel):
-    reply = kernel.run("""
-        %%rnnprofile
-        def train():
-            from unittest import mock
-            from rnn_profiler_magic.backends.tensorflow.devices import TensorFlowDevices
-            with mock.patch.object(TensorFlowDevices, "gpu_ordinals", return_value=[0]):
-                sequential(layers.GRU(2)).fit(x, y, 8, verbose=0)
-        train()
-    """)
-    assert "No layer costs: the trace holds no GPU kernels" in reply.report
-    assert "Cost of each layer" not in reply.report
-    assert kernel.eval("[(v.time_share, v.evidence) for v in last_run().layers]") == [
-        (None, "predicted")
-    ]
 
 
 @pytest.mark.slow
@@ -201,7 +187,7 @@ def test_torch_changes_of_dtype_and_precision_cross(torch_kernel):
 def test_torch_slots_made_on_a_stand_in_cpu_return_beside_their_weights(torch_kernel):
     torch_kernel.run("""
         import torch
-        from rnn_profiler_magic.backends.torch import placement
+        from rnn_profiler_magic.frameworks.torch.crossing import placement
         arrived = torch.nn.Parameter(torch.zeros(2, 3, device=placement.here("cuda:1", True)))
         placement.note_arrival(arrived, "cuda:1")
         made = [arrived, torch.zeros(2, 3), torch.nn.Parameter(torch.zeros(())), torch.zeros(()), torch.zeros(5)]

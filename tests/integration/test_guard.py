@@ -160,7 +160,7 @@ def test_a_gpu_error_that_arrives_as_an_exception_is_diagnosed(kernel):
 def test_a_fault_in_the_profiling_is_a_note_with_a_logged_traceback(kernel):
     cell = """
         %%rnnprofile
-        sys.modules["rnn_profiler_magic.cudnn.probe"].survey = None
+        sys.modules["rnn_profiler_magic.frameworks.keras.cudnn.probe"].survey = None
         history = sequential(layers.GRU(2)).fit(x, y, batch_size=4, verbose=0)
     """
     assert kernel.attempt(cell).error == "TypeError"  # the tests set RNNPROFILE_DEBUG
@@ -307,7 +307,7 @@ def test_a_child_whose_end_was_never_read_is_not_taken_for_the_next(bare_kernel)
     """As when a second interrupt cuts the clean-up short."""
     kernel = bare_kernel
     kernel.run("""
-        from rnn_profiler_magic.process.parent import child_process, launch
+        from rnn_profiler_magic.guard.parent import child_process, launch
         abandoned = child_process.ChildProcess(launch.for_cell({}))
         while abandoned.process.pid is None:
             abandoned.process.poll()
@@ -323,7 +323,7 @@ def test_a_child_whose_end_was_never_read_is_not_taken_for_the_next(bare_kernel)
 def test_without_a_fork_server_a_fresh_interpreter_does_the_same(bare_kernel):
     kernel = bare_kernel
     kernel.run(
-        "from rnn_profiler_magic.process.parent import launch; launch.USES_FORK_SERVER = False; items = [1]"
+        "from rnn_profiler_magic.guard.parent import launch; launch.USES_FORK_SERVER = False; items = [1]"
     )
     assert kernel.run("%%rnnprofile\nitems.append(2); print('hi')").stdout == "hi\n"
     assert (

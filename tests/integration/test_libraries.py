@@ -9,7 +9,7 @@ from places import ROOT
 from quick_starts import QUICK_STARTS
 from tested_libraries import NOTEBOOKS, SETUP
 
-from rnn_profiler_magic.transfer.libraries.tested import TESTED
+from rnn_profiler_magic.crossing.libraries.tested import TESTED
 
 
 @pytest.fixture(scope="module")

@@ -13,14 +13,15 @@ from rnn_profiler_magic.record.layers import Names, Padding
 
 CHECKS = """
 import rnn_profiler_magic as _rnn
-from rnn_profiler_magic.verify.trial import Trial as _Trial
-from rnn_profiler_magic.findings import variants as _variants
+from rnn_profiler_magic.frameworks.keras.fix.trial import Trial as _Trial
+from rnn_profiler_magic.compare import variants as _variants
 
 def _kernels(model, data):
     return [verdict.kernel for verdict in _rnn.check(model, data)]
 
 def _objection(old, new, inputs, targets=None):
-    return _Trial(_rnn.backends.flavour_of(old), old, inputs, targets).objection(new)
+    from rnn_profiler_magic.frameworks.keras.flavours.choosing import flavour_of
+    return _Trial(flavour_of(old), old, inputs, targets).objection(new)
 """
 TOKENS = """
 tok = np.array([[0, 1, 2], [3, 4, 5], [0, 0, 6]] * 8, "int32"); labels = np.ones((24, 1), "float32")
@@ -162,7 +163,7 @@ m = sequential(layers.GRU(2), loss_weights=[0.01], metrics=["mae"]); m.fit(x, y,
 """
     profiled(flavoured, cell)
     flavoured.run("""
-        from rnn_profiler_magic.transfer import sandbox
+        from rnn_profiler_magic.crossing import sandbox
         old, before = sandbox.copy(m), m.evaluate(x, y, batch_size=2, verbose=0)
     """)
     names = ["steps_per_execution=4", "generic"]

@@ -179,7 +179,7 @@ def test_text_and_several_inputs_replay(kernel):
 
 def test_a_layer_shared_between_submodels_has_one_cost(kernel):
     kernel.run("""
-        from rnn_profiler_magic.backends.op_session import Op, OpProfile
+        from rnn_profiler_magic.seam.op_session import Op, OpProfile
         from rnn_profiler_magic.capture import layer_costs
         shared = layers.Dense(3, name="shared")
         model = sequential(*(keras.Sequential([shared], name=name) for name in "ab"))

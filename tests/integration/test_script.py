@@ -18,7 +18,7 @@ from rnn_profiler_magic import load_run
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and terminals")
 MAIN = "from rnn_profiler_magic.frontends.cli.main import main; raise SystemExit(main())"
 WITHOUT_FORK_SERVER = (
-    "from rnn_profiler_magic.process.parent import launch; launch.USES_FORK_SERVER = False; "
+    "from rnn_profiler_magic.guard.parent import launch; launch.USES_FORK_SERVER = False; "
 )
 
 

@@ -25,7 +25,7 @@ def slow_call():
 @pytest.mark.parametrize("is_patient", [True, False])
 def test_a_cell_is_waited_for_until_a_second_interrupt(bare_kernel, is_patient):
     kernel = bare_kernel
-    kernel.run("import rnn_profiler_magic.process.parent.stop_policy as x; x.GRACE_SECONDS = 0")
+    kernel.run("import rnn_profiler_magic.guard.parent.stop_policy as x; x.GRACE_SECONDS = 0")
     kernel.start(f"%%rnnprofile -o run\n{SLOW_CALL}\nbegun = True\nslow_call()")
     kernel.wait(until=lambda reply: "in the call" in reply.stdout)
     kernel.interrupt()

@@ -205,7 +205,7 @@ def test_a_tested_library_on_pythonpath_is_guarded(new_kernel, tmp_path):
 @pytest.mark.parametrize(
     "fault",
     [
-        "from rnn_profiler_magic.transfer.packing import Packer; Packer.finish = None",
+        "from rnn_profiler_magic.crossing.packing import Packer; Packer.finish = None",
         "class Fatal:\n    def __reduce__(self): return os.abort, ()\n"
         "data = Fatal(); data.link = __import__('sqlite3').connect(':memory:')",
     ],

@@ -1,6 +1,6 @@
 """Small traces with the structure that a GPU's have. For use in a kernel that has TensorFlow."""
 
-from rnn_profiler_magic.backends.tensorflow.op_session import space_type
+from rnn_profiler_magic.frameworks.tensorflow.op_session import space_type
 
 
 def trace(kernels, errors=()):

@@ -8,7 +8,8 @@ import records
 from places import ROOT
 from records import GIB, layer
 
-from rnn_profiler_magic.findings import rules, variants
+from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.findings import rules
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import MaskScan, Padding
 

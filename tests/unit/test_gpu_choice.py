@@ -2,10 +2,10 @@
 
 import pytest
 
-from rnn_profiler_magic.backends import placement
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.profiling import device_choice
 from rnn_profiler_magic.record.events import Gpu, GpusFound
+from rnn_profiler_magic.seam import placement
 from rnn_profiler_magic.telemetry.visibility import visible
 
 ALIKE = tuple(Gpu(n, f"GPU-{n}abc", "T4", None) for n in range(4))

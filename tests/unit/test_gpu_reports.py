@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import diagnose
-from rnn_profiler_magic.process.parent.native_log import NativeLog
+from rnn_profiler_magic.guard.parent.native_log import NativeLog
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary

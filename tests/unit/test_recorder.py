@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rnn_profiler_magic.api.run import Run
-from rnn_profiler_magic.backends.gauges import Gauges
 from rnn_profiler_magic.capture import recorder as recorder_module
 from rnn_profiler_magic.capture import step_timer
 from rnn_profiler_magic.capture.plan import Plan
@@ -15,6 +14,7 @@ from rnn_profiler_magic.capture.recorder import Listener, Recorder
 from rnn_profiler_magic.common.interrupts import Interrupts
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
+from rnn_profiler_magic.seam.gauges import Gauges
 
 
 class Training:

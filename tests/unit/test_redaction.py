@@ -13,7 +13,7 @@ from places import DATA
 from rnn_profiler_magic import Run, load_run
 from rnn_profiler_magic.common import environment_watch, faults, redaction
 from rnn_profiler_magic.common.redaction import MARK, redact
-from rnn_profiler_magic.process.parent.native_log import NativeLog
+from rnn_profiler_magic.guard.parent.native_log import NativeLog
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 

@@ -2,7 +2,7 @@
 
 import time
 
-from rnn_profiler_magic.capture.snapshots.schedule import Schedule
+from rnn_profiler_magic.snapshots.schedule import Schedule
 
 
 def test_snapshots_come_once_a_minute_unless_they_would_cost_over_one_percent(monkeypatch):

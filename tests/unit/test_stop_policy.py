@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnn_profiler_magic.process.parent.pace import Pace
-from rnn_profiler_magic.process.parent.stop_policy import Interrupt, Kill, SayWaiting, StopPolicy
+from rnn_profiler_magic.guard.parent.pace import Pace
+from rnn_profiler_magic.guard.parent.stop_policy import Interrupt, Kill, SayWaiting, StopPolicy
 from rnn_profiler_magic.record import events as e
 
 

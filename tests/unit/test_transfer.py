@@ -16,12 +16,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from round_trips import ROUND_TRIPS, checked, claims
 
-from rnn_profiler_magic.backends.patching import patched
+from rnn_profiler_magic.common.patching import patched
+from rnn_profiler_magic.crossing import leaves
+from rnn_profiler_magic.crossing.child_end import ChildEnd
+from rnn_profiler_magic.crossing.kernel_end import KernelEnd
 from rnn_profiler_magic.exactness import checks
-from rnn_profiler_magic.process.channel import Channel
-from rnn_profiler_magic.transfer import leaves
-from rnn_profiler_magic.transfer.child_end import ChildEnd
-from rnn_profiler_magic.transfer.kernel_end import KernelEnd
+from rnn_profiler_magic.guard.channel import Channel
 
 # The rest need a shell, or a process of their own. integration/test_cell.py runs them all.
 IN_ONE_PROCESS = (

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnn_profiler_magic.backends.passes import Pass
+from rnn_profiler_magic.seam.passes import Pass
 from rnn_profiler_magic.verify import differences, pairing, timing
 from rnn_profiler_magic.verify.subject import Weight
 

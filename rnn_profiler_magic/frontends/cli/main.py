@@ -17,21 +17,21 @@ from typing import Any
 
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Report, Run, load_run
-from rnn_profiler_magic.backends import standing_hooks
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import BadInput, BriefError, Unsupported
 from rnn_profiler_magic.crashes.diagnosis import diagnose
 from rnn_profiler_magic.frontends import options
 from rnn_profiler_magic.frontends.cli import doctor, inputs, launchers
 from rnn_profiler_magic.frontends.cli.terminal import TerminalFrontend
-from rnn_profiler_magic.process.execution import without_a_loop
-from rnn_profiler_magic.process.messages import Code, StreamInfo
-from rnn_profiler_magic.process.parent import launch
-from rnn_profiler_magic.process.parent.script_job import ScriptJob
+from rnn_profiler_magic.guard.execution import without_a_loop
+from rnn_profiler_magic.guard.messages import Code, StreamInfo
+from rnn_profiler_magic.guard.parent import launch
+from rnn_profiler_magic.guard.parent.script_job import ScriptJob
 from rnn_profiler_magic.profiling.profiler import Profiler
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record.events import Ended
 from rnn_profiler_magic.report import export, html, rank_report, ranks, run_report, text
+from rnn_profiler_magic.seam import standing_hooks
 
 _EXIT_CODES = {"timeout": 124, "memory-limit": 137}
 _BAD_INPUT, _INTERNAL_ERROR = 2, 70  # the second as in sysexits.h. 1 is an answer of `check`

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.frontends.cli.relay import Relay
-from rnn_profiler_magic.process.messages import Output, Written
+from rnn_profiler_magic.guard.messages import Output, Written
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import layer_tables, text

@@ -9,9 +9,9 @@ from typing import Any
 
 import wrapt
 
-from rnn_profiler_magic import backends
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.process.parent import launch
+from rnn_profiler_magic.guard.parent import launch
+from rnn_profiler_magic.seam import frameworks
 
 
 class _Finder:
@@ -21,7 +21,7 @@ class _Finder:
         self._begun: set[str] = set()
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        if name not in backends.PACKAGES or name in self._begun:
+        if name not in frameworks.PACKAGES or name in self._begun:
             return
         importing = _under_way()
         # Libraries also look for a framework without importing it.
@@ -35,7 +35,7 @@ class _Finder:
 def _under_way() -> list[str]:
     frames = (frame for frame, _ in traceback.walk_stack(None))
     names = (x.f_locals["name"] for x in frames if x.f_code.co_name == "_find_and_load_unlocked")
-    return [name for name in names if name in backends.PACKAGES]
+    return [name for name in names if name in frameworks.PACKAGES]
 
 
 def start() -> None:

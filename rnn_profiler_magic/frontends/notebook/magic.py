@@ -26,9 +26,7 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from rnn_profiler_magic import backends
 from rnn_profiler_magic.api import checking, run
-from rnn_profiler_magic.backends import gpu_memory, standing_hooks
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.frontends import options
@@ -45,11 +43,12 @@ from rnn_profiler_magic.frontends.notebook.output import (
     show_lost_kernel,
 )
 from rnn_profiler_magic.frontends.notebook.request import Request, notebook_path
-from rnn_profiler_magic.process import execution
-from rnn_profiler_magic.process.messages import Code
-from rnn_profiler_magic.process.parent import launch
-from rnn_profiler_magic.process.parent.cell_job import CellJob
+from rnn_profiler_magic.guard import execution
+from rnn_profiler_magic.guard.messages import Code
+from rnn_profiler_magic.guard.parent import launch
+from rnn_profiler_magic.guard.parent.cell_job import CellJob
 from rnn_profiler_magic.profiling.profiler import Profiler
+from rnn_profiler_magic.seam import frameworks, gpu_memory, standing_hooks
 
 
 class _Parser(options.Parser):
@@ -258,7 +257,7 @@ def _ends_with_semicolon(tree: ast.Module, code: str) -> bool:
 
 def _warm_up(*_: Any) -> None:
     """Once the notebook has imported a framework, get the fork server and the page ready."""
-    if backends.loaded():
+    if frameworks.loaded():
         with faults.contained():  # the next profiled cell will try again, and report
             launch.warm_up_like_last_time()
             prepare_page(get_ipython())

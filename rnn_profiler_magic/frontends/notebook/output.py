@@ -14,22 +14,15 @@ from IPython.display import display
 from rnn_profiler_magic.api.run import Run, remember
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import CellCrashed, CellTimeout, MemoryLimitExceeded
+from rnn_profiler_magic.crossing.tools.widgets import open_comm
 from rnn_profiler_magic.frontends.notebook import tracebacks
 from rnn_profiler_magic.frontends.notebook.request import Request, header_of, notebook_path
-from rnn_profiler_magic.process.messages import (
-    CommSent,
-    Outcome,
-    Output,
-    ShellConfig,
-    Shown,
-    Written,
-)
+from rnn_profiler_magic.guard.messages import CommSent, Outcome, Output, ShellConfig, Shown, Written
 from rnn_profiler_magic.profiling import lost_kernels
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import outputs, postmortem, run_report, text
 from rnn_profiler_magic.report.document import Block
-from rnn_profiler_magic.transfer.tools.widgets import open_comm
 
 
 def is_watched(shell: Any) -> bool:

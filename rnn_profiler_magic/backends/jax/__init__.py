@@ -1,1 +1,0 @@
-"""JAX, and Keras 3 on it."""

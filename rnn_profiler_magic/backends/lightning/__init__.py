@@ -1,1 +1,0 @@
-"""Lightning's private API. `lightning.pytorch` and `pytorch_lightning` are alike."""

@@ -1,1 +1,0 @@
-"""torch.nn modules without Keras. Nothing here may import Keras."""

@@ -1,1 +1,0 @@
-"""TensorFlow, and Keras 3 on it."""

@@ -1,1 +1,0 @@
-"""torch, and Keras 3 on it."""

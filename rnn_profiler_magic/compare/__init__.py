@@ -1,0 +1,1 @@
+"""--compare: replays a fit in variants, and reports which is the fastest."""

@@ -1,0 +1,76 @@
+"""What --compare has measured."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rnn_profiler_magic.common import words
+from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.record import events as e
+from rnn_profiler_magic.record.summary import Summary
+from rnn_profiler_magic.report import document as d
+
+_MAX_RESULT = 600
+_TONES: dict[str | None, d.Tone] = {"faster": "good", "slower": "bad", None: "plain"}
+
+
+def blocks(summary: Summary) -> Iterator[d.Block]:
+    rows = variants.compare(summary.record.all(e.Measured))
+    if not rows:
+        return
+    yield d.Heading("Measured variants")
+    columns = [
+        "Variant",
+        "Speed (range)",
+        "Warm-up",
+        "Peak RAM",
+        "Peak GPU",
+        "Predictions differ by",
+        "Result",
+    ]
+    fastest = max(row.speedup or 0.0 for row in rows)
+    cells = [_variant_row(row, fastest) for row in rows]
+    kept = [n for n in range(len(columns)) if any(row[n] != words.MISSING for row in cells)]
+    yield d.Table(
+        [columns[n] for n in kept], [[row[n] for n in kept] for row in cells], has_prose=True
+    )
+    text = "Steady timesteps per second, replayed from memory without callbacks or input pipeline."
+    if summary.gpus and any(row.max_difference for row in rows):
+        text += (
+            " From Ampere on, GPUs multiply in TF32 by default, so the same maths can give "
+            "predictions that differ by about 1e-3."
+        )
+    yield d.Paragraph(text, is_faint=True)
+    gains = [
+        x
+        for x in rows
+        if x.speedup
+        and x.speedup_range
+        and variants.direction(x.speedup, x.speedup_range) == "faster"
+    ]
+    if gains and summary.fits:
+        best = max(gains, key=lambda row: (row.speedup, "auto" not in row.variant))
+        yield d.Paragraph(f"The fastest was `{best.variant}`. This makes it:")
+        yield d.Verbatim(variants.source(variants.parse(best.variant), summary.fits[0]))
+
+
+def _variant_row(row: variants.Comparison, fastest: float) -> list[d.Cell]:
+    speed: d.Cell = words.MISSING
+    difference = words.MISSING
+    if row.speedup and row.speedup_range:
+        text = f"{row.speedup:.2f}× ({row.speedup_range[0]:.2f}–{row.speedup_range[1]:.2f})"
+        tone = _TONES[variants.direction(row.speedup, row.speedup_range)]
+        speed = d.Bar(text, [row.speedup / fastest], tone)
+    if row.changes_maths:
+        difference = "changes the maths"
+    elif row.max_difference is not None:
+        difference = f"{row.max_difference:.2g}"
+    memory = (words.size(row.peak_ram_bytes), words.size(row.peak_gpu_bytes))
+    return [
+        row.variant,
+        speed,
+        words.seconds(row.warm_up_s),
+        *memory,
+        difference,
+        row.result[:_MAX_RESULT],
+    ]

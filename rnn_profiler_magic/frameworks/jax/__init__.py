@@ -1,0 +1,1 @@
+"""JAX itself. Nothing here imports Keras."""

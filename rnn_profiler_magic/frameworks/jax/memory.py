@@ -1,0 +1,19 @@
+"""JAX's own counters of GPU memory."""
+
+from __future__ import annotations
+
+import jax
+from jax._src import xla_bridge
+
+from rnn_profiler_magic.seam.gauges import GpuMemory
+
+_COUNTERS = ("bytes_in_use", "pool_bytes", "peak_bytes_in_use", "bytes_limit")
+
+
+def of_each_gpu() -> list[tuple[int, GpuMemory]]:
+    """With CUDA's number for each. There are none until JAX has started."""
+    return [
+        (device.local_hardware_id, GpuMemory(*map((device.memory_stats() or {}).get, _COUNTERS)))
+        for device in (jax.local_devices() if xla_bridge._backends else ())
+        if device.platform == "gpu"
+    ]

@@ -1,0 +1,1 @@
+"""Finds out which kernel each recurrent Keras layer gets, and why."""

@@ -1,0 +1,176 @@
+"""Looks at what is passed to fit, without consuming it or changing its order."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rnn_profiler_magic.common.nests import Spec, inputs_of, leaves, map_nest, rows, to_numpy
+
+SAMPLE_BATCHES = 32
+_CHUNK_ITEMS = 2**22
+
+
+def is_ragged(nest: Any) -> bool:
+    spec = getattr(nest, "element_spec", nest)
+    return any("Ragged" in type(each).__name__ for each in leaves(spec))
+
+
+def ragged_example(x: Any) -> Any:
+    """Two rows. Those of a dataset are made up, since reading it might change its order."""
+    if not hasattr(x, "element_spec"):
+        return map_nest(lambda leaf: leaf[:2], x)
+    tensorflow = sys.modules["tensorflow"]
+
+    def made_up(spec: Any) -> Any:
+        dense = tensorflow.constant(Spec(tuple(spec.shape), spec.dtype.name).example())
+        if not is_ragged(spec):
+            return dense
+        return tensorflow.RaggedTensor.from_tensor(dense, ragged_rank=spec.ragged_rank)
+
+    return map_nest(made_up, inputs_of(x.element_spec))
+
+
+def for_keras(array: Any) -> Any:
+    """Keras 3 takes text only as a TensorFlow tensor."""
+    tensorflow = sys.modules.get("tensorflow")
+    return tensorflow.constant(array) if tensorflow and array.dtype.kind in "OSU" else array
+
+
+def kind_of(x: Any) -> str:
+    tensorflow = sys.modules.get("tensorflow")
+    if tensorflow and isinstance(
+        x, tensorflow.data.Dataset | tensorflow.distribute.DistributedDataset
+    ):
+        return "dataset"
+    if hasattr(x, "__next__"):
+        return "generator"
+    if any(
+        base.__name__ in ("PyDataset", "Sequence") and "keras" in base.__module__
+        for base in type(x).__mro__
+    ):
+        return "sequence"
+    found = leaves(x)
+    is_arrays = found and all(hasattr(leaf, "shape") or isinstance(leaf, list) for leaf in found)
+    return "arrays" if is_arrays else "unknown"
+
+
+def batch_count(sequence: Any) -> int:
+    """An endless PyDataset has no length."""
+    has_length = hasattr(sequence, "__len__")
+    return len(sequence) if has_length else getattr(sequence, "num_batches", None) or SAMPLE_BATCHES
+
+
+def peek(generator: Any) -> tuple[Any, list[Any]]:
+    """An equal generator, and its first batch. Keras would look at that batch now anyway."""
+    first = list(itertools.islice(generator, 1))
+    return (batch for batch in itertools.chain(first, generator)), first
+
+
+@dataclass
+class Feed:
+    """All of the inputs, if they are in memory, or else a few batches of them."""
+
+    name: str
+    kind: str
+    arrays: Any = None
+    targets: Any = None
+    sample_weight: Any = None
+    batches: tuple[Any, ...] = ()
+    declared: Any = None  # a dataset's own specs
+    batch_size: int | None = None
+    prefetches: bool | None = None
+
+    @classmethod
+    def of(cls, name: str, x: Any, y: Any = None, batch_size: int | None = None) -> Feed:
+        """`x` must be a copy if it is a sequence."""
+        kind = kind_of(x)
+        if kind == "arrays":
+            return cls(name, kind, x, y, batch_size=batch_size or 32)
+        feed = cls(name, kind)
+        if kind == "sequence":
+            feed.prefetches = getattr(x, "workers", 1) > 1
+            feed.set_batches(x[index] for index in range(min(batch_count(x), 2)))
+        elif kind == "dataset":
+            from rnn_profiler_magic.frameworks.tensorflow import datasets
+
+            feed.declared, feed.batch_size, feed.prefetches = datasets.describe(x)
+        return feed
+
+    @classmethod
+    def of_batch(cls, name: str, x: Any, y: Any = None) -> Feed:
+        """One of many, so whatever it shows is a sample."""
+        feed = cls(name, "batch")
+        feed.set_batches([(x,) if y is None else (x, y)])
+        return feed
+
+    def some_rows(self, count: int, including: Iterable[int] = ()) -> Any:
+        """Of the inputs: evenly spaced ones, or else the first batch with a row of `including`."""
+        if self.arrays is None:
+            position = min(including, default=0) // (self.batch_size or 1)
+            return (
+                inputs_of(self.batches[min(position, len(self.batches) - 1)])
+                if self.batches
+                else None
+            )
+        spaced = np.linspace(0, (self.row_count or 1) - 1, count).astype(int).tolist()
+        chosen = sorted(list(dict.fromkeys([*including, *spaced]))[:count])
+        return map_nest(
+            lambda leaf: np.concatenate([rows(leaf, n, n + 1) for n in chosen]), self.arrays
+        )
+
+    def set_batches(self, batches: Any) -> None:
+        self.batches = tuple(map_nest(to_numpy, batch) for batch in batches)
+        if self.batches:
+            self.batch_size = len(leaves(self.batches[0])[0])
+
+    def sample_more(self, x: Any) -> None:
+        """Called only where masks matter, since it costs the time of loading the batches."""
+        if x is None:
+            return
+        if self.kind == "sequence":
+            self.set_batches(x[index] for index in range(min(batch_count(x), SAMPLE_BATCHES)))
+        elif self.kind == "dataset":
+            from rnn_profiler_magic.frameworks.tensorflow import datasets
+
+            self.set_batches(datasets.sample(x, SAMPLE_BATCHES))
+
+    @property
+    def row_count(self) -> int | None:
+        return None if self.arrays is None else len(leaves(self.arrays)[0])
+
+    def specs(self) -> Any:
+        """Of the inputs, with an open batch size."""
+        if self.arrays is not None:
+            return map_nest(lambda leaf: _spec(rows(leaf, 0, 1)), self.arrays)
+        if self.declared is not None:
+            return inputs_of(self.declared)
+        return map_nest(_spec, *map(inputs_of, self.batches)) if self.batches else None
+
+    def target_specs(self) -> Any:
+        if self.arrays is not None:
+            return map_nest(lambda leaf: _spec(rows(leaf, 0, 1)), self.targets)
+        batch = self.declared or (map_nest(_spec, *self.batches) if self.batches else None)
+        return batch[1] if isinstance(batch, tuple) and len(batch) > 1 else None
+
+    def chunks(self, fixed_rows: int | None) -> Iterator[Any]:
+        if self.arrays is None:
+            yield from map(inputs_of, self.batches)
+            return
+        total = self.row_count or 0
+        row_items = sum(rows(leaf, 0, 1).size for leaf in leaves(self.arrays))
+        size = fixed_rows or max(1, _CHUNK_ITEMS // max(1, row_items))
+        for start in range(0, total - total % size if fixed_rows else total, size):
+            yield map_nest(lambda leaf, start=start: rows(leaf, start, start + size), self.arrays)
+
+
+def _spec(*arrays: Any) -> Spec:
+    first = arrays[0]
+    sizes = zip(*(array.shape[1:] for array in arrays), strict=True)
+    shape = tuple(group[0] if len(set(group)) == 1 else None for group in sizes)
+    return Spec((None, *shape), "string" if first.dtype.kind in "OSU" else first.dtype.name)

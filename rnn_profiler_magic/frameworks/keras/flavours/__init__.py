@@ -1,0 +1,1 @@
+"""What each Keras on each backend has to provide."""

@@ -1,0 +1,63 @@
+"""Edits to a Keras 3 model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rnn_profiler_magic.common.errors import Unsupported
+from rnn_profiler_magic.frameworks.keras.flavours.editor import Editor
+
+
+class Keras3Editor(Editor):
+    def settle(self, model: Any) -> None:
+        """`fit` would take a new layer for one whose `trainable` has changed since `compile`."""
+        known = vars(model).get("_compiled_trainable_state")
+        for layer in model._flatten_layers() if known else ():
+            known.setdefault(layer, layer.trainable)
+
+    def _chain(self, layers: list[Any], shape: tuple[Any, ...], name: str, is_masked: bool) -> Any:
+        """Where Keras's recurrent layers do not pass their mask on, each is handed it."""
+        if not is_masked or layers[0].supports_masking:
+            return super()._chain(layers, shape, name, is_masked)
+        keras, policy = self.keras, layers[0].dtype_policy
+        hidden = inputs = keras.Input(batch_shape=shape, dtype=policy.compute_dtype)
+        # The mask is read with Keras's own layers, so that a saved model needs no code of ours.
+        # Multiply writes zeros at the padded timesteps.
+        ones = keras.layers.Rescaling(0.0, offset=1.0, dtype=policy)(inputs)
+        mask = keras.ops.any(keras.layers.Multiply(dtype=policy)([ones, ones]), axis=-1)
+        for layer in layers:
+            hidden = layer(hidden, mask=mask)
+        return keras.Model(inputs, hidden, name=name)
+
+    def _new_bias(self, cell: Any, shape: tuple[int, ...], is_trainable: bool) -> Any:
+        bias = super()._new_bias(cell, shape, is_trainable)
+        bias._path = cell.kernel.path.removesuffix("kernel") + "bias"
+        return bias
+
+    def _add_bias(self, cell: Any, bias: Any) -> None:
+        cell._tracker.unlock()  # a built layer takes no new weights
+        super()._add_bias(cell, bias)
+        cell._lock_state()
+
+    def set_steps_per_execution(self, model: Any, steps: int) -> None:
+        model.steps_per_execution = steps
+
+    def turn_xla_on(self, model: Any) -> None:
+        for layer in model._flatten_layers():
+            if hasattr(layer, "use_cudnn"):
+                vars(layer).update(use_cudnn=False, supports_jit=True)
+        model.jit_compile = True
+        if not model.jit_compile:
+            raise Unsupported("Keras refuses jit_compile=True for this model")
+
+    def turn_xla_off(self, model: Any) -> None:
+        model.jit_compile = False
+        if config := getattr(model, "_compile_config", None):  # or loading would turn it on again
+            config.config["jit_compile"] = False
+
+    def use_mixed_precision(self, model: Any) -> None:
+        for layer in model._flatten_layers():
+            if layer.dtype_policy.name == "float32":
+                layer.dtype_policy = self.keras.DTypePolicy("mixed_float16")
+        if not model.optimizer.built:  # the wrapper cannot adopt one that is in use
+            model.optimizer = self.keras.optimizers.LossScaleOptimizer(model.optimizer)

@@ -1,0 +1,1 @@
+"""Captures a Keras fit, and replays it for --compare."""

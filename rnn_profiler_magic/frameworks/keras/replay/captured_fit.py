@@ -1,0 +1,51 @@
+"""For --compare: a fit's model and data, packed before its first step."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rnn_profiler_magic.common import nests
+from rnn_profiler_magic.common.errors import Unsupported
+from rnn_profiler_magic.crossing.kernel_end import KernelEnd
+from rnn_profiler_magic.crossing.shipment import Shipment
+from rnn_profiler_magic.frameworks.keras import feeds
+from rnn_profiler_magic.frameworks.keras.cudnn.surveying import Data
+
+CAPTURE_BYTES = 64 * 2**20
+
+
+@dataclass
+class CapturedFit:
+    """The kernel passes it on unopened."""
+
+    shipment: Shipment
+
+    def raw_parts(self) -> Iterator[memoryview]:
+        return self.shipment.raw_parts()
+
+
+def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
+    """Callbacks are left out, so that no replay can run them or write their files."""
+    kind = feeds.kind_of(data.x)
+    source: Any = data.peeked if kind == "generator" else data.x
+    if kind == "arrays":
+        source = (data.x, data.y, call.arguments.get("sample_weight"))
+        row_bytes = sum(nests.rows(leaf, 0, 1).nbytes for leaf in nests.leaves(source))
+        count = max(data.batch_size or 32, CAPTURE_BYTES // row_bytes)
+        source = nests.map_nest(lambda leaf: nests.rows(leaf, 0, count), source)
+    elif kind == "dataset":
+        from rnn_profiler_magic.frameworks.tensorflow import datasets
+
+        if not datasets.can_replay(source):
+            raise Unsupported("its dataset is streamed from the kernel or writes a cache file")
+    elif kind != "sequence" and not data.peeked:
+        raise Unsupported(f"data of type {type(data.x).__name__} cannot be replayed")
+    sender = KernelEnd(vars(sys.modules["__main__"]), can_serve=False)
+    extra = (call.args[0], kind, source, data.batch_size, call.arguments.get("class_weight"))
+    _, shipment = sender.send(ast.Module([], []), "<captured fit>", extra)
+    return CapturedFit(shipment)

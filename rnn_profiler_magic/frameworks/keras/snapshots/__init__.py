@@ -1,0 +1,1 @@
+"""Takes snapshots of Keras's fit, and resumes from them."""

@@ -1,0 +1,229 @@
+"""How a snapshot of a loop holds the objects of Keras, and the tensors of TensorFlow and JAX."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from rnn_profiler_magic.common import digests, faults, nests
+from rnn_profiler_magic.common.errors import Unsupported
+from rnn_profiler_magic.common.ownership import is_users
+from rnn_profiler_magic.common.saved_kind import VARIABLES, Dump, Kind
+from rnn_profiler_magic.frameworks.keras import model_tree
+from rnn_profiler_magic.frameworks.keras.fix import optimizer_state
+
+_KERAS = ("keras", "tf_keras")
+
+
+def _package(value: Any, packages: tuple[str, ...], *classes: str) -> str | None:
+    """The one of these packages in which the object has a base class with one of these names."""
+    homes = (str(x.__module__) for x in type(value).__mro__ if x.__name__ in classes)
+    return next((x for home in homes if (x := home.partition(".")[0]) in packages), None)
+
+
+def _copy_of(value: Any) -> Any:
+    return np.array(nests.value_of(value))
+
+
+class Variable(Kind):
+    def holds(self, value: Any) -> bool:
+        return bool(_package(value, (*_KERAS, "tensorflow"), "Variable", "KerasVariable"))
+
+    def form(self, value: Any) -> str:
+        return str(tuple(value.shape))
+
+    def digest(self, value: Any) -> str:
+        return str(digests.of_array(nests.value_of(value)))
+
+    def is_weight(self, value: Any) -> bool:
+        return True
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        return Dump(None, (_copy_of(value),))
+
+    def load(self, value: Any, dump: Dump) -> None:
+        value.assign(dump.arrays[0])
+
+
+class FixedTensor(Kind):
+    def holds(self, value: Any) -> bool:
+        return bool(_package(value, ("tensorflow", "jax", "jaxlib"), "EagerTensor", "ArrayImpl"))
+
+    def digest(self, value: Any) -> str:
+        rows = nests.spaced_rows(value) if len(value.shape) else nests.value_of(value)
+        return f"{tuple(value.shape)} {digests.of_array(rows)}"
+
+    def is_reused(self, value: Any) -> bool:
+        return False
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        return Dump("tensorflow" if hasattr(value, "numpy") else "jax", (_copy_of(value),))
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        framework = sys.modules[dump.facts]
+        return (framework.numpy.asarray if dump.facts == "jax" else framework.constant)(
+            *dump.arrays
+        )
+
+
+class _Configured(Kind):
+    """One that the loop has made is made again from its config, as by `load_model`."""
+
+    bases: tuple[str, ...]
+
+    def holds(self, value: Any) -> bool:
+        return bool(_package(value, _KERAS, *self.bases))
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        package = _package(value, _KERAS, *self.bases) or "keras"
+        facts = {"package": package, "config": _config(package, value) if is_new else None}
+        if isinstance(self, KerasLayer) and value.built:
+            with faults.expected():  # then it can be resumed only where it is built already
+                facts["build"] = json.loads(json.dumps(value.get_build_config()))
+        return Dump(facts)
+
+    def why_not_made(self, value: Any) -> str | None:
+        has_config = _config(_package(value, _KERAS, *self.bases) or "keras", value)
+        return None if has_config else "it has no config of plain values"
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        if dump.facts["config"] is None:
+            return super().make(cls, dump)
+        notebook = vars(sys.modules["__main__"]).items()
+        own = {k: v for k, v in notebook if isinstance(v, type) and is_users(v.__module__)}
+        saving = sys.modules[dump.facts["package"]].saving
+        try:
+            return saving.deserialize_keras_object(json.loads(dump.facts["config"]), own)
+        except Exception as error:  # from the user's own classes too
+            raise Unsupported(faults.handle(error, is_expected=True)) from None
+
+
+def _config(package: str, value: Any) -> str | None:
+    with faults.expected():
+        if not any(type(layer).__name__ == "Lambda" for layer in _layers_of(value)):
+            text = json.dumps(sys.modules[package].saving.serialize_keras_object(value))
+            return None if "__lambda__" in text else text  # that would be pickled code
+    return None
+
+
+def _layers_of(value: Any) -> list[Any]:
+    return list(value._flatten_layers()) if hasattr(value, "_flatten_layers") else []
+
+
+def _plain_attributes(value: Any) -> list[tuple[str, Any]]:
+    """Those that the user's own class may count with."""
+    own = vars(value).items() if is_users(type(value).__module__) else ()
+    return [(k, v) for k, v in own if type(v) in (int, float) and k[0] != "_"]
+
+
+class KerasMetric(_Configured):
+    bases = ("Metric",)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        return [(VARIABLES, tuple(value.variables))]
+
+
+class KerasLayer(_Configured):
+    bases = ("Layer",)
+    builds_after = 1
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        own = vars(value)
+        return [
+            (VARIABLES, self._variables(value)),
+            ("(class)", type(value)),
+            ("(optimizers)", tuple(optimizer_state.all_of(value).values())),
+            ("trainable", tuple(layer.trainable for layer in _layers_of(value))),
+            *([("history", own["history"])] if own.get("history") else ()),
+            *_plain_attributes(value),
+        ]
+
+    def form(self, value: Any) -> str:
+        layers = (x for x in _layers_of(value) if type(x).__name__ != "InputLayer")
+        return ", ".join(type(layer).__name__ for layer in layers) if value.built else ""
+
+    def build(self, value: Any, dump: Dump, part: Any) -> None:
+        if not self._variables(value) and dump.facts.get("build"):
+            value.build_from_config(dump.facts["build"])
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        if name != "trainable":
+            vars(value)[name] = part
+            return
+        for layer, is_trainable in zip(_layers_of(value), part, strict=False):
+            if layer.trainable != is_trainable:
+                layer.trainable = is_trainable
+
+    @staticmethod
+    def _variables(layer: Any) -> tuple[Any, ...]:
+        if not layer.built:
+            return ()
+        of_metrics = set(map(id, getattr(layer, "metrics_variables", ())))
+        found = (*layer.weights, *model_tree.hidden_variables(layer))
+        return tuple(x for x in found if id(x) not in of_metrics and hasattr(x, "assign"))
+
+
+class KerasOptimizer(_Configured):
+    bases = ("BaseOptimizer", "_BaseOptimizer")
+    builds_after = 2
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        rate = getattr(value, "_learning_rate", None)
+        own = (
+            [x for x in value.variables if x is not rate] if optimizer_state.is_built(value) else ()
+        )
+        return [
+            (VARIABLES, tuple(own)),
+            ("(trains)", tuple(getattr(value, "_trainable_variables", ()))),
+            # A number, so that a rate which the user has changed since is told from a weight.
+            *([("learning_rate", float(nests.value_of(rate)))] if hasattr(rate, "assign") else ()),
+        ]
+
+    def steps(self, value: Any) -> int:
+        return int(nests.value_of(value.iterations))
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        facts = super().dump(value, is_new).facts
+        return Dump(facts | {"is_built": optimizer_state.is_built(value)})
+
+    def build(self, value: Any, dump: Dump, part: Any) -> None:
+        if dump.facts["is_built"] and not optimizer_state.is_built(value):
+            value.build(list(part("(trains)") or _trained_by(value)))
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        value.learning_rate = part
+
+
+def _trained_by(optimizer: Any) -> list[Any]:
+    """Keras 2's optimizers keep no list of their variables, so their model is looked for."""
+    for model in vars(sys.modules["__main__"]).values():
+        if _package(model, _KERAS, "Model") and model.optimizer is optimizer:
+            return list(model.trainable_variables)
+    raise Unsupported("Keras 2 does not tell which variables an optimizer trains")
+
+
+class TensorFlowHolder(Kind):
+    """Such as a `tf.function`, a checkpoint or a generator. It leads to variables and code."""
+
+    _LEADING_ON = ("python_function", "checkpoint", "save_counter", "state", "variables")
+
+    def holds(self, value: Any) -> bool:
+        holders = ("Function", "Checkpoint", "CheckpointManager", "Generator", "Module")
+        return bool(_package(value, ("tensorflow",), *holders))
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        own = [each for name, each in vars(value).items() if name[0] != "_"]
+        return [("(parts)", (*(getattr(value, name, None) for name in self._LEADING_ON), *own))]
+
+    def why_not_made(self, value: Any) -> str:
+        return "it belongs to TensorFlow"
+
+
+KINDS = (
+    *(Variable(), FixedTensor(), KerasMetric(), KerasLayer(), KerasOptimizer()),
+    TensorFlowHolder(),
+)

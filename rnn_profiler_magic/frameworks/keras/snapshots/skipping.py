@@ -1,0 +1,60 @@
+"""Whether a finished fit may be skipped: no code after it must see the untrained weights."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from rnn_profiler_magic.snapshots import callers
+
+_IGNORE_WEIGHTS = {
+    *("fit", "compile", "summary", "reset_state", "reset_states", "print", "format", "time"),
+    *("range", "len", "enumerate", "zip", "min", "max", "sum", "int", "float", "round", "str"),
+    *("list", "dict", "append", "extend", "items", "get", "assign", "numpy"),
+}
+_MAKE_DATA = {"np", "numpy", "random", "math"}
+_HOLD_WEIGHTS = ("weights", "variables", "kernel", "bias", "embeddings")
+
+
+def code_that_may_see_weights(is_in_same_loop: bool) -> str | None:
+    """Between the call of fit that is under way and the next one. None if there is none.
+
+    `is_in_same_loop` says that the snapshot's fit is in a loop too.
+    """
+    stack = callers.users()
+    path = stack[-1].enclosing() if stack else ()
+    for statement in _following(path):
+        if seeing := next(filter(_may_see_weights, ast.walk(statement)), None):
+            return f"`{ast.unparse(seeing):.60}`"
+        has_fit = any(getattr(node, "attr", None) == "fit" for node in ast.walk(statement))
+        if has_fit and statement not in path:
+            return None
+        if isinstance(statement, ast.For | ast.While) and statement in path and is_in_same_loop:
+            return None
+    return "the code after it"
+
+
+def _following(path: tuple[Any, ...]) -> Iterator[ast.stmt]:
+    """The statements that may run from here on, until the function or the cell ends."""
+    for outer, inner in reversed(list(itertools.pairwise(path))):
+        for block in (getattr(outer, name, None) for name in ("body", "orelse", "finalbody")):
+            if isinstance(block, list) and inner in block:
+                if isinstance(outer, ast.For | ast.While):
+                    yield outer  # and its last turn is followed by the rest
+                    continue
+                is_innermost = not any(
+                    isinstance(x, ast.stmt) for x in path[path.index(inner) + 1 :]
+                )
+                yield from block[block.index(inner) + (not is_innermost) :]
+
+
+def _may_see_weights(node: ast.AST) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr.endswith(_HOLD_WEIGHTS)
+    if not isinstance(node, ast.Call):
+        return False
+    text = ast.unparse(node.func)
+    name = text.rpartition(".")[2]
+    return not (name in _IGNORE_WEIGHTS or name[:1].isupper() or text.split(".")[0] in _MAKE_DATA)

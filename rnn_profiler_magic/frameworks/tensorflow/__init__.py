@@ -1,0 +1,1 @@
+"""TensorFlow itself. Nothing here imports Keras."""

@@ -1,0 +1,28 @@
+"""TensorFlow's own counters of GPU memory."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from rnn_profiler_magic.seam.gauges import GpuMemory
+
+
+def of_each_gpu() -> list[tuple[int, GpuMemory]]:
+    """Of each logical GPU, with CUDA's number for its card. There are none until it has started.
+
+    TensorFlow tells no pool, and a limit only where the user has set one.
+    """
+    if getattr(context.context_safe(), "_context_handle", None) is None:
+        return []
+    cards = tf.config.list_physical_devices("GPU")
+    limits = [
+        (cards.index(gpu), part and part.memory_limit and int(part.memory_limit * 2**20))
+        for gpu in tf.config.get_visible_devices("GPU")
+        for part in tf.config.get_logical_device_configuration(gpu) or [None]
+    ]
+    found = []
+    for number, (card, limit) in enumerate(limits):  # the logical devices include other workers'
+        info = tf.config.experimental.get_memory_info(f"GPU:{number}")
+        found.append((card, GpuMemory(info["current"], None, info["peak"], limit)))
+    return found

@@ -1,0 +1,1 @@
+"""PyTorch, with or without Lightning. Nothing here imports Keras."""

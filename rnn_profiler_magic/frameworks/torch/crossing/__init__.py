@@ -1,0 +1,1 @@
+"""How torch's objects and settings cross to the guarded process and back."""

@@ -1,0 +1,1 @@
+"""Finds out which kernel each recurrent torch module gets, and why."""

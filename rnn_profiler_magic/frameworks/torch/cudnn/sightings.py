@@ -1,0 +1,171 @@
+"""What a recurrent module's calls show. Much that matters to cuDNN is not in the module itself."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
+from rnn_profiler_magic.frameworks.torch import modules
+from rnn_profiler_magic.frameworks.torch.cudnn import dispatch
+from rnn_profiler_magic.record.layers import LayerFacts, Survey
+
+MOST_TIMESTEPS = 65_535
+_LOOP_CALLS = 5
+
+
+class Sighting:
+    """It holds no reference to the module. Oddities are explained in cudnn/torch_reasons.py."""
+
+    def __init__(self, facts: LayerFacts, module: Any, is_compiled: bool) -> None:
+        self._facts, self._is_cell = facts, facts.family == "loop"
+        self._lasting = {"compiled": "True"} if is_compiled else {}
+        self._lasting |= (
+            {"proj_size": str(size)} if (size := getattr(module, "proj_size", 0)) else {}
+        )
+        if self._is_cell and not getattr(module, "bias", True):
+            self._lasting["bias"] = "False"
+        if self._is_cell and getattr(module, "nonlinearity", "tanh") != "tanh":
+            self._lasting["nonlinearity"] = f'"{module.nonlinearity}"'
+        self._oddities: dict[str, str] = {}
+        self._dtype = ""
+        self._lengths: set[int] = set()
+        self._pass, self._calls, self._most_calls = 0, 0, 1
+        self.is_called, self.has_news, self._has_open_graph = False, True, False
+        if (weight := next(module.parameters(), None)) is not None:
+            self._see_kernel(weight)  # which stands in for the input, until there is one
+
+    def facts(self) -> LayerFacts:
+        is_off = "enabled" in self._oddities or "dtype" in self._oddities
+        return dataclasses.replace(
+            self._facts,
+            dtype=self._dtype or None,
+            timesteps=next(iter(self._lengths)) if len(self._lengths) == 1 else None,
+            calls=self._most_calls,
+            unusual=tuple((self._lasting | self._oddities).items()),
+            reaches_cudnn=None if self._facts.overrides else not (is_off or self._is_cell),
+            masked=False if self.is_called else None,
+        )
+
+    def see(self, module: Any, x: Any, state: Any, outputs: Any, this_pass: int) -> int:
+        """After a call. Returns the size of its batch."""
+        is_packed = isinstance(x, PackedSequence)
+        data = x.data if is_packed else x
+        if not self.is_called:
+            self.is_called = self.has_news = True
+            self._oddities.clear()
+        self._calls = self._calls + 1 if this_pass == self._pass else 1
+        self._pass, self._most_calls = this_pass, max(self._most_calls, self._calls)
+        if self._is_cell:
+            if self._calls == 1 and _is_first_axis_slice(data):
+                self._note("time-major")
+            return len(data) if data.ndim == 2 else 1
+        if is_packed:
+            rows, length = int(x.batch_sizes[0]), len(x.batch_sizes)
+            self._note("packed")
+        elif data.ndim == 2:
+            rows, length = 1, len(data)
+        else:
+            rows, length = data.shape[:2] if module.batch_first else data.shape[1::-1]
+        if len(self._lengths) < 2 and length not in self._lengths:
+            self._lengths.add(length)
+            self.has_news = True
+        if length == 1 and state is not None and self._calls >= _LOOP_CALLS:
+            self._note("per-timestep")
+        if self._see_kernel(data):
+            is_reordered = is_packed and x.sorted_indices is not None  # which copies the state
+            self._see_cudnn_call(module, data, length, None if is_reordered else state, outputs)
+        return int(rows)
+
+    def gradient_begins(self) -> None:
+        """A graph of gradients does no harm until a later call differentiates it."""
+        if self._has_open_graph:
+            self._note("create_graph")
+
+    def step_ends(self) -> None:
+        self._has_open_graph = False
+
+    def _see_kernel(self, tensor: Any) -> bool:
+        self._dtype = str(tensor.dtype).removeprefix("torch.")
+        if self._is_cell or dispatch.accepts(tensor):
+            return True
+        if torch.backends.cudnn.enabled:
+            self._note("dtype", self._dtype)
+        else:
+            self._note("enabled", "False")
+        return False
+
+    def _see_cudnn_call(self, module: Any, x: Any, length: int, state: Any, outputs: Any) -> None:
+        if length > MOST_TIMESTEPS:
+            self._note("timesteps", f"{length:,}")
+        if not all(each.is_contiguous() for each in _tensors(state)):
+            self._note("state")
+        # `flatten_parameters()` leaves bfloat16 weights as they are, so there is no cure for those.
+        if x.is_cuda and x.dtype != torch.bfloat16 and is_scattered(module):
+            self._note("scattered")
+        hook = self._backward_in_training if module.training else self._backward_in_eval
+        for node in {each.grad_fn for each in _tensors(outputs)} - {None}:
+            node.register_prehook(hook)
+
+    def _backward_in_training(self, gradients: Any) -> None:
+        if torch.is_grad_enabled():  # during backward, only `create_graph=True` does that
+            self._has_open_graph = True
+
+    def _backward_in_eval(self, gradients: Any) -> None:
+        self._note("eval")
+        self._backward_in_training(gradients)
+
+    def _note(self, name: str, value: str = "True") -> None:
+        if name not in self._oddities:
+            self._oddities[name], self.has_news = value, True
+
+
+def _is_first_axis_slice(step: Any) -> bool:
+    """Whether a cell's input is `x[t]`, and not `x[:, t]`, of a tensor of sequences."""
+    whole = step._base
+    return whole is not None and (whole.shape[1:], whole.stride()[1:]) == (
+        step.shape,
+        step.stride(),
+    )
+
+
+def is_scattered(module: Any) -> bool:
+    return len({each.untyped_storage().data_ptr() for each in module.parameters(False)}) > 1
+
+
+def _tensors(nest: Any) -> list[Any]:
+    if isinstance(nest, torch.Tensor):
+        return [nest]
+    return [x for part in nest for x in _tensors(part)] if isinstance(nest, tuple | list) else []
+
+
+def of_model(model: Any, name: str) -> dict[int, Sighting]:
+    """By the `id` of each recurrent module."""
+    walked = list(modules.walk(model, name))
+    compiled = tuple(f"{path}/" for path, module in walked if modules.is_compiled(module))
+    return {
+        id(module): Sighting(facts, module, f"{path}/".startswith(compiled))
+        for path, module in walked
+        if (facts := modules.describe(path, module))
+    }
+
+
+def arguments(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any] | None:
+    """The input and the state, unless a subclass takes other arguments."""
+    x = args[0] if args else options.get("input")
+    state = args[1] if len(args) > 1 else options.get("hx")
+    return (x, state) if isinstance(x, torch.Tensor | PackedSequence) else None
+
+
+def survey(sightings: list[Sighting], **facts: Any) -> Survey:
+    layers = tuple(each.facts() for each in sightings)
+    return Survey(
+        flavour="torch",
+        keras_version="",
+        jit_compile=False,
+        run_eagerly=False,
+        layers=layers,
+        **facts,
+    )

@@ -1,0 +1,33 @@
+"""torch's GPUs."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from rnn_profiler_magic.seam.devices import Devices, cudnn_version
+
+
+class TorchDevices(Devices):
+    package = "torch"
+    cuda_install = "pip install --force-reinstall torch"
+
+    def gpu_ordinals(self, model: Any) -> list[int]:
+        devices = {weight.device for weight in model.parameters()} or {self.default()}
+        return sorted(device.index for device in devices if device.type == "cuda")
+
+    def default(self) -> Any:
+        return torch.empty(()).device
+
+    def is_cuda_build(self) -> bool:
+        return torch.version.cuda is not None
+
+    def cuda_versions(self) -> dict[str, str]:
+        found = {}
+        if self.is_cuda_build():
+            found["cuda"] = str(torch.version.cuda)
+            with contextlib.suppress(RuntimeError, TypeError):
+                found["cudnn"] = cudnn_version(torch.backends.cudnn.version())
+        return found

@@ -1,0 +1,60 @@
+"""torch's own counters of GPU memory, and its cache."""
+
+from __future__ import annotations
+
+import torch
+
+from rnn_profiler_magic.seam import cuda_driver
+from rnn_profiler_magic.seam.gauges import GpuMemory
+
+
+def of_each_gpu() -> list[tuple[int, GpuMemory]]:
+    """Those on which torch holds any, with CUDA's number for each."""
+    cuda = torch.cuda
+    count = cuda.device_count() if cuda.is_initialized() else 0
+    return [(gpu, _memory(gpu)) for gpu in range(count) if cuda.memory_reserved(gpu)]
+
+
+def empty_cache() -> None:
+    """It first waits for the work on every stream, whose results may be about to be read."""
+    if gpus := of_each_gpu():
+        for gpu, _ in gpus:
+            torch.cuda.synchronize(gpu)
+        torch.cuda.empty_cache()
+
+
+def read_error(gpu: int) -> str | None:
+    """Why nothing can be read from this GPU any more, if that is so."""
+    try:
+        if torch.cuda.is_initialized() and torch.cuda.memory_reserved(gpu):
+            torch.empty(1, device=f"cuda:{gpu}").cpu()
+    except RuntimeError as error:
+        return None if "out of memory" in str(error) else str(error).partition("\n")[0]
+    return None
+
+
+def fractions() -> dict[int, float]:
+    """The share of each GPU that torch may use, where it is limited."""
+    cuda, found = torch.cuda, {}
+    if cuda.is_initialized() and can_read_fractions():
+        if torch.__version__ >= "2.14":
+            found = {n: cuda.get_per_process_memory_fraction(n) for n in range(cuda.device_count())}
+        else:  # it may switch to the GPU that it is asked about, which makes a context there
+            for gpu in cuda_driver.gpus_in_use():
+                with cuda.device(gpu):
+                    found[gpu] = cuda.get_per_process_memory_fraction(gpu)
+    return {gpu: fraction for gpu, fraction in found.items() if fraction < 1}
+
+
+def can_read_fractions() -> bool:
+    return hasattr(torch.cuda, "get_per_process_memory_fraction")
+
+
+def _memory(gpu: int) -> GpuMemory:
+    cuda = torch.cuda
+    return GpuMemory(
+        tensors_bytes=cuda.memory_allocated(gpu),
+        pool_bytes=cuda.memory_reserved(gpu),
+        peak_bytes=cuda.max_memory_allocated(gpu),
+        limit_bytes=int(fractions().get(gpu, 1.0) * cuda.get_device_properties(gpu).total_memory),
+    )

@@ -1,0 +1,1 @@
+"""Takes snapshots of a torch loop, and of Lightning's fit."""

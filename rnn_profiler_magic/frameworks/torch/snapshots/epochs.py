@@ -1,0 +1,41 @@
+"""Finds the variable that counts the epochs of a hand-written loop, and reads it cheaply."""
+
+from __future__ import annotations
+
+import sys
+import types
+from dataclasses import dataclass
+
+from rnn_profiler_magic.snapshots import callers
+
+
+@dataclass(frozen=True)
+class EpochVariable:
+    name: str
+    code: types.CodeType  # not its frame, which would keep the function's model alive
+
+    @property
+    def is_in_a_function(self) -> bool:
+        return not self.code.co_name.startswith("<")
+
+    def frame_in(self, stack: list[callers.Caller]) -> types.FrameType | None:
+        return next((x.frame for x in stack if x.frame.f_code is self.code), None)
+
+    def read(self) -> int | None:
+        """None once its function has returned."""
+        frame: types.FrameType | None = sys._getframe()
+        while frame is not None and frame.f_code is not self.code:
+            frame = frame.f_back
+        value = frame and frame.f_locals.get(self.name)
+        return value if type(value) is int else None
+
+
+def find(stack: list[callers.Caller]) -> EpochVariable | None:
+    """The one that is named so, or else that of the loop around the loop over the batches."""
+    loops = list(callers.loop_variables(stack))
+    counting = [(x, name) for x, name in loops if type(x.frame.f_locals[name]) is int]
+    named = [(x, name) for x, name in counting if "epoch" in name.lower()]
+    innermost = callers.innermost_targets(stack)
+    outer = [(x, name) for x, name in counting if (x.frame, name) not in innermost]
+    chosen = (named or outer or counting)[-1:]
+    return next((EpochVariable(name, x.frame.f_code) for x, name in chosen), None)

@@ -1,0 +1,160 @@
+"""The child's connection to the kernel: output, events and questions."""
+
+from __future__ import annotations
+
+import builtins
+import codecs
+import getpass
+import io
+import itertools
+import os
+import queue
+import threading
+from typing import Any
+
+from rnn_profiler_magic.common.interrupts import Interrupts
+from rnn_profiler_magic.guard.channel import Channel
+from rnn_profiler_magic.guard.messages import (
+    Answer,
+    FromChild,
+    Interrupted,
+    Prompt,
+    Question,
+    Request,
+    StreamName,
+    ToChild,
+    Written,
+)
+
+
+class Link:
+    def __init__(self, channel: Channel[FromChild, ToChild]) -> None:
+        self._channel = channel
+        self._pid = os.getpid()
+        self._tickets = itertools.count()
+        self._waiting: dict[int, queue.SimpleQueue[Any]] = {}
+        self._unsent: list[str] = []
+        self._unsent_stream: StreamName = "stdout"
+        self._lock = threading.RLock()
+        self.interrupts = Interrupts(lambda: self._channel.send(Interrupted()))
+
+    @property
+    def is_forked_copy(self) -> bool:
+        """In a data loader's worker, where messages would interleave with the child's own."""
+        return os.getpid() != self._pid
+
+    def send(self, message: FromChild) -> None:
+        if not self.is_forked_copy:
+            with self.interrupts.firmly_held(), self._lock:
+                self._send_text()
+                self._channel.send(message)
+
+    def write(self, stream: StreamName, text: str) -> None:
+        if self.is_forked_copy:
+            os.write(1 if stream == "stdout" else 2, text.encode(errors="replace"))
+            return
+        with self.interrupts.firmly_held(), self._lock:
+            if stream != self._unsent_stream:
+                self._send_text()
+            self._unsent_stream = stream
+            self._unsent.append(text)
+            if "\n" in text or "\r" in text or len(self._unsent) > 1000:
+                self._send_text()
+
+    def flush(self) -> None:
+        if not self.is_forked_copy:
+            with self.interrupts.firmly_held(), self._lock:
+                self._send_text()
+
+    def listen(self) -> None:
+        threading.Thread(target=self._deliver_answers, name="rnnprofile-link", daemon=True).start()
+
+    def ask(self, request: Request) -> Any:
+        if self.is_forked_copy:
+            raise RuntimeError("a worker process cannot use an object that stayed in the kernel")
+        ticket = next(self._tickets)
+        answer = self._waiting.setdefault(ticket, queue.SimpleQueue())
+        self.send(Question(ticket, request))
+        return answer.get()
+
+    def take_over_input(self) -> None:
+        builtins.input = lambda text="", /: self._prompt(text, False)
+
+    def take_over_getpass(self) -> None:
+        getpass.getpass = lambda prompt="Password: ", *_, **__: self._prompt(prompt, True)
+
+    def ask_user(self, request: Request) -> Any:
+        """For what may wait on a person, and so can end in an interrupt."""
+        answer = self.ask(request)
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer
+
+    def _prompt(self, text: object, is_secret: bool) -> str:
+        return str(self.ask_user(Prompt(str(text), is_secret)))
+
+    def _send_text(self) -> None:
+        text, self._unsent = "".join(self._unsent), []
+        if text:
+            self._channel.send(Written(self._unsent_stream, text))
+
+    def _deliver_answers(self) -> None:
+        try:
+            while True:
+                answer = self._channel.receive()
+                assert isinstance(answer, Answer)
+                self._waiting.pop(answer.ticket).put(answer.content)
+        except (EOFError, OSError):
+            os._exit(1)  # the kernel has gone
+
+
+class Stream(io.TextIOBase):
+    """sys.stdout or sys.stderr, kept in order with displays."""
+
+    encoding = "utf-8"
+
+    def __init__(self, link: Link, name: StreamName, is_terminal: bool) -> None:
+        self._link, self.name, self._is_terminal = link, name, is_terminal
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        self._link.write(self.name, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._link.flush()
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return self._is_terminal
+
+    def fileno(self) -> int:
+        return 1 if self.name == "stdout" else 2
+
+    @property
+    def buffer(self) -> Any:
+        return open(self.fileno(), "wb", buffering=0, closefd=False)
+
+    def reconfigure(self, **options: Any) -> None:
+        """Code calls this to ask for UTF-8 or line buffering, which is how it already is."""
+
+
+def forward_descriptor(fd: int, stream: Stream) -> threading.Thread:
+    """Pass on what native code and subprocesses write to `fd`."""
+    read_end, write_end = os.pipe()
+    os.dup2(write_end, fd)
+    os.close(write_end)
+
+    def pump() -> None:
+        with open(read_end, "rb", buffering=0) as pipe:
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            while data := pipe.read(65536):
+                stream.write(decoder.decode(data))
+                stream.flush()
+
+    thread = threading.Thread(target=pump, name="rnnprofile-stdout", daemon=True)
+    thread.start()
+    return thread

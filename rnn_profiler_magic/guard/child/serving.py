@@ -1,0 +1,95 @@
+"""The guarded process. Its standard input and output are the channel; its stderr is the log."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import importlib
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from rnn_profiler_magic.common import environment_watch, interrupts
+from rnn_profiler_magic.frameworks.keras.replay import run_replay
+from rnn_profiler_magic.guard.channel import Channel
+from rnn_profiler_magic.guard.child import run_cell, run_script
+from rnn_profiler_magic.guard.child.link import Link
+from rnn_profiler_magic.guard.messages import (
+    Failed,
+    FromChild,
+    GetReady,
+    RunCell,
+    RunReplay,
+    RunScript,
+    SecretSet,
+    ToChild,
+)
+from rnn_profiler_magic.seam import framework_objects, standing_hooks
+
+
+def main() -> NoReturn:
+    """As a fresh interpreter, whose arguments are what a fork server would have."""
+    imports, streams = json.loads(sys.argv[1])
+    if sys.platform == "win32":
+        import msvcrt
+
+        streams = [msvcrt.open_osfhandle(handle, 0) for handle in streams]
+    serve(imports, streams=streams)
+
+
+def serve(
+    imports: Sequence[str] = (), ipython: Any = None, streams: Sequence[int] = ()
+) -> NoReturn:
+    """`streams` are a script's standard input, output and error."""
+    link = exit_code = None
+    try:
+        channel: Channel[FromChild, ToChild] = Channel(os.dup(0), os.dup(1))
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        link = Link(channel)
+        _prepare_process()
+        order = channel.receive()
+        for module in imports:
+            importlib.import_module(module)
+        problems: list[str] = []
+        standing_hooks.install()
+        framework_objects.become_child(problems.append)
+        if isinstance(order, GetReady):
+            ready = run_cell.get_ready(order)
+            order = channel.receive()
+        link.listen()
+        environment_watch.start(lambda value: link.send(SecretSet(value)))
+        match order:
+            case RunCell():
+                run_cell.run(order, ready, link, ipython, problems)
+            case RunScript():
+                exit_code = run_script.run(order, link, streams)
+            case RunReplay():
+                run_replay.run(order, link)
+    except EOFError:
+        pass
+    except BaseException:  # the parent puts it in the post-mortem
+        if link is not None:
+            link.send(Failed(traceback.format_exc()))
+    finally:
+        # No atexit: it would clean up, say, a temporary folder that the notebook now owns.
+        if exit_code is None:
+            os._exit(0)
+    # Only Python's own shutdown closes every file, in every module and native library.
+    sys.exit(exit_code)
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "SIGBREAK"):  # the only interrupt that Windows can aim at one process
+        signal.signal(signal.SIGBREAK, lambda *_: signal.raise_signal(signal.SIGINT))
+    faulthandler.enable(2)
+    if interrupts.STACK_SIGNAL is not None:
+        faulthandler.register(interrupts.STACK_SIGNAL, 2)
+    # When memory runs out, Linux should end this process and not the kernel.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")

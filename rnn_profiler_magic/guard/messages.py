@@ -1,0 +1,212 @@
+"""All that the parent and the child say to each other. See ToChild and FromChild at the end."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.crossing.settings import Surroundings
+from rnn_profiler_magic.crossing.shipment import Arrival, Reply, Shipment
+from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
+from rnn_profiler_magic.record.events import Event
+
+
+@dataclass(frozen=True)
+class Code:
+    """A cell or a script."""
+
+    tree: ast.Module
+    filename: str
+    future_flags: int = 0
+    shows: str = "last_expr"  # IPython's ast_node_interactivity
+
+    def with_tree(self, tree: ast.Module) -> Code:
+        return Code(tree, self.filename, self.future_flags, self.shows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShellConfig:
+    """How the user's shell presents things, for the child's shell to do the same."""
+
+    is_kernel: bool
+    is_terminal: bool
+    colors: str
+    traceback_mode: str
+    cell_numbers: dict[str, int]  # by file name, for "Cell In[3]" in tracebacks
+    figure_formats: tuple[str, ...] | None = None
+    request: dict[str, Any] = field(default_factory=dict)  # the front end's, for this cell
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    """Where standard output or standard error ends up."""
+
+    is_terminal: bool
+    encoding: str = "utf-8"
+
+
+@dataclass(kw_only=True)
+class _WithShipment:
+    shipment: Shipment
+
+    def raw_parts(self) -> Iterator[memoryview]:
+        return self.shipment.raw_parts()
+
+
+@dataclass(frozen=True)
+class GetReady:
+    """Comes before RunCell, so that the child can start its devices while the kernel packs."""
+
+    surroundings: Surroundings
+    frameworks: tuple[str, ...]  # to start
+
+
+@dataclass(kw_only=True)
+class RunCell(_WithShipment):
+    code: Code
+    plan: Plan
+    shell: ShellConfig
+
+
+@dataclass(kw_only=True)
+class RunScript:
+    code: Code
+    plan: Plan
+    surroundings: Surroundings
+    stdout: StreamInfo
+    stderr: StreamInfo
+
+
+@dataclass(kw_only=True)
+class RunReplay(_WithShipment):
+    variant: dict[str, int]  # such as {"xla": 1, "batch": 256}
+    change_maths: bool  # as for fix(), which makes the variant "cudnn"
+    budget_s: float
+    predicts: bool
+    fault_log_path: str | None
+
+
+@dataclass(frozen=True)
+class Replayed:
+    rates: tuple[float, ...]
+    warm_up_s: float
+    peak_tensor_bytes: int | None
+    predictions: Any
+
+
+@dataclass
+class Outcome:
+    """How the cell ended. It crosses with the variables, since it may refer to them."""
+
+    value: Any = None
+    error: BaseException | None = None
+    error_text: str | None = None
+    traceback: list[str] | None = None
+    user_line: str | None = None
+    after: list[Shown] = field(default_factory=list)  # figures, which follow the last expression
+
+
+StreamName = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True)
+class Written:
+    stream: StreamName
+    text: str
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A call of IPython's display publisher."""
+
+    method: Literal["publish", "clear_output"]
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CommSent:
+    """A widget's message to the page."""
+
+    kind: str
+    content: dict[str, Any]
+    metadata: dict[str, Any] | None
+    buffers: list[bytes]
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """For an object that stayed in the kernel, such as a generator."""
+
+    request: bytes
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    is_secret: bool
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    """A library's function that talks to the notebook's page, so that the kernel has to call it."""
+
+    module: str
+    name: str
+    args: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+# The child begins the cell only once its Arrival is answered, so no cell can run twice.
+Request = KernelCall | Prompt | PageRequest | Arrival
+
+
+@dataclass(frozen=True)
+class Question:
+    """The child waits for the Answer with the same ticket."""
+
+    ticket: int
+    request: Request
+
+
+@dataclass(frozen=True)
+class Answer:
+    ticket: int
+    content: Any
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """KeyboardInterrupt has been raised in the cell."""
+
+
+@dataclass(frozen=True)
+class SecretSet:
+    """The child has put this into its environment, so its log and its errors may quote it."""
+
+    value: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The child's own code failed, so it can neither run the cell nor return its work."""
+
+    traceback: str
+
+
+@dataclass(frozen=True)
+class GpuFailed:
+    """After this CUDA error nothing can be read from the GPU, so no reply will come."""
+
+    error: str
+
+
+Order = RunCell | RunScript | RunReplay
+ToChild = GetReady | Order | Answer
+
+Output = Written | Shown | CommSent
+ForJob = Output | Question | CapturedFit | Reply | GpuFailed | Outcome | Replayed
+ForSupervisor = Event | Interrupted | SecretSet | Failed
+FromChild = ForJob | ForSupervisor

@@ -1,0 +1,98 @@
+"""A script's job, in the command: lend it streams, pass signals on, and wait for its exit."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.wording import SCRIPT, Wording
+from rnn_profiler_magic.crossing.settings import Surroundings
+from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
+from rnn_profiler_magic.guard import messages as m
+from rnn_profiler_magic.guard.parent import signals
+from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
+from rnn_profiler_magic.guard.parent.job import Job, Result, ended_by
+from rnn_profiler_magic.guard.parent.launch import Preparation
+from rnn_profiler_magic.telemetry.host import ProcessTree
+
+
+@dataclass(kw_only=True)
+class ScriptJob(Job):
+    descriptors: Sequence[int]  # its standard input, output and error
+    stdout: m.StreamInfo
+    stderr: m.StreamInfo
+
+    @property
+    def wording(self) -> Wording:
+        return SCRIPT
+
+    @property
+    def same_work(self) -> str:
+        return "this script with these arguments"
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"script": os.path.basename(self.code.filename)}
+
+    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+        conditions.warn_of_the_guard()
+        said, captured = m.Outcome(), None
+
+        def handle(message: m.ForJob) -> None:
+            nonlocal said, captured
+            match message:
+                case m.Outcome():  # the script has yet to close its files and exit
+                    said = message
+                case CapturedFit():
+                    captured = message
+                case m.Question(request=m.Prompt(text, is_secret)):
+                    guard.answer(message, functools.partial(self.frontend.ask, text, is_secret))
+                case m.Written():
+                    self.frontend.output(message)
+
+        surroundings = Surroundings.read().on_devices(conditions.devices)
+        order = m.RunScript(
+            code=self.code,
+            plan=plan,
+            stdout=self.stdout,
+            stderr=self.stderr,
+            surroundings=surroundings,
+        )
+        preparation = Preparation.bare(
+            conditions.devices
+        )  # it may set variables before its imports
+        with Guard(conditions, preparation, plan.beacon_path, self.descriptors) as guard:
+            supervisor = guard.start(order)
+            guard.enter_context(signals.passed_on(supervisor.pass_on, guard.child.process.members))
+            supervisor.wait(handle, _has_written(supervisor.tree))
+            code, stopped_for = supervisor.own_exit_code(), supervisor.stopped_for()
+            # A library that fails may call exit(1). That is a crash, unlike os._exit(0).
+            if code is None or (code and not said.error_text and not stopped_for):
+                return Result(supervisor.ending(), captured=captured)
+            outcome = dataclasses.replace(said, value=code)
+            ended = ended_by(outcome, stopped_for, conditions.record.now(), guard.child.log.text())
+            return Result(ended, outcome, captured)
+
+
+def _has_written(tree: ProcessTree) -> Callable[[], bool]:
+    """A script's output does not come by the supervisor, but it too is a sign of life."""
+    writes, checked_at = 0, time.monotonic()
+
+    def check() -> bool:
+        nonlocal writes, checked_at
+        before = writes
+        if time.monotonic() - checked_at >= 1:
+            checked_at = time.monotonic()
+            with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count them
+                writes = sum(x.io_counters().write_count for x in tree.processes(max_age_s=1))
+        return writes != before
+
+    return check

@@ -1,0 +1,80 @@
+"""The table of frameworks. Code outside frameworks/ reaches one only through this.
+
+A framework is a row here, and a folder in frameworks/ with some of these files, called its parts:
+
+    models       finds its models, and checks and compares them without training
+    watching     hooks its calls for the length of a cell
+    verdicts     judges its recurrent layers, from a survey
+    wording      words each finding's edit
+    saved_kinds  says how a snapshot of a loop holds its objects
+    replay       replays a captured fit for --compare
+    objects      says how its objects and settings cross to the guarded process
+    obstacles    finds what would keep a cell in the kernel
+    memory       reads its counters of GPU memory
+    hooks        stays in place between cells
+
+`verdicts` and `wording` also serve saved runs, so they must not import the framework itself.
+Nothing here imports a framework that the process has not imported already.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+_FOLDER = "rnn_profiler_magic.frameworks"
+
+
+@dataclass(frozen=True)
+class Framework:
+    name: str  # It is also the name of its folder.
+    title: str
+    packages: tuple[str, ...]  # These are the names by which it is imported.
+    trainers: tuple[str, ...] = ()  # These libraries train its models, and are hooked too.
+    flavours: tuple[str, ...] = ()  # A saved survey of one of its models has one of these names.
+
+    @functools.cache  # noqa: B019  # The rows live as long as the process.
+    def part(self, name: str) -> Any:
+        """Return the module for this part, or None if the framework has no such part."""
+        module = f"{_FOLDER}.{self.name}.{name}"
+        return importlib.import_module(module) if importlib.util.find_spec(module) else None
+
+
+FRAMEWORKS = (
+    Framework("tensorflow", "TensorFlow", ("tensorflow",)),
+    Framework(
+        "torch", "PyTorch", ("torch",), ("lightning.pytorch", "pytorch_lightning"), ("torch",)
+    ),
+    Framework("jax", "JAX", ("jax",)),
+    Framework(
+        "keras",
+        "Keras",
+        ("keras", "tf_keras"),
+        flavours=("keras3-tensorflow", "keras3-jax", "keras3-torch", "tf_keras"),
+    ),
+)
+PACKAGES = tuple(package for framework in FRAMEWORKS for package in framework.packages)
+
+
+def loaded() -> list[str]:
+    """Return the frameworks' packages that this process has finished importing."""
+    return [package for package in PACKAGES if hasattr(sys.modules.get(package), "__version__")]
+
+
+def of_package(package: str) -> Framework:
+    return next(x for x in FRAMEWORKS if package in (*x.packages, *x.trainers))
+
+
+def of_flavour(flavour: str) -> Framework | None:
+    """Return None for a run that a later release has saved with a framework of its own."""
+    return next((x for x in FRAMEWORKS if flavour in x.flavours), None)
+
+
+def parts(name: str) -> list[Any]:
+    """Return this part of each loaded framework that has it."""
+    found = (x.part(name) for x in dict.fromkeys(map(of_package, loaded())))
+    return [part for part in found if part is not None]

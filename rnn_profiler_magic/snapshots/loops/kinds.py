@@ -1,0 +1,307 @@
+"""The kinds of object that a snapshot of a loop can hold, and those that it does without."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import json
+import random
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rnn_profiler_magic.common import digests
+from rnn_profiler_magic.common.entries import Entries
+from rnn_profiler_magic.common.errors import Unsupported
+from rnn_profiler_magic.common.ownership import is_users, is_users_code
+from rnn_profiler_magic.common.recipe import members, set_attributes
+from rnn_profiler_magic.common.saved_kind import Dump, Kind
+from rnn_profiler_magic.frameworks.keras.snapshots import saved_kinds as keras_saved_kinds
+from rnn_profiler_magic.seam import frameworks
+from rnn_profiler_magic.snapshots import randomness
+
+# Training does not depend on the state of their objects: they show, log, or never change.
+_WITHOUT_EFFECT = (
+    *("matplotlib", "seaborn", "plotly", "livelossplot", "tqdm", "rich", "IPython", "ipykernel"),
+    *("ipywidgets", "logging", "mlflow", "wandb", "tensorboard", "tensorboardX", "tempfile"),
+    *("torch.utils.tensorboard", "torch._dynamo", "torch._C", "torch.cuda.streams", "threading"),
+    *("multiprocessing", "concurrent", "io", "_io", "csv", "re", "tensorflow", "jax", "jaxlib"),
+    *("pyarrow", "polars", "h5py", "PIL", "tokenizers", "sentencepiece", "rnn_profiler_magic"),
+)
+_STEER_TRAINING = ("lightning.pytorch.trainer", "pytorch_lightning.trainer")
+
+
+def _is_from(value: Any, packages: tuple[str, ...]) -> bool:
+    return f"{type(value).__module__}.".startswith(tuple(f"{each}." for each in packages))
+
+
+def hides_its_state(value: Any) -> bool:
+    """Of an object that has no kind: whether the loop may change it where nothing can see."""
+    if isinstance(value, Iterator) and not hasattr(value, "write"):
+        return not getattr(value, "_persistent_workers", False)  # these start anew in each epoch
+    package = str(type(value).__module__).partition(".")[0]
+    is_known = package in sys.stdlib_module_names or package in ("numpy", "pandas", "torch")
+    return not (is_known or _is_from(value, _WITHOUT_EFFECT) or _is_named(value))
+
+
+def _is_named(value: Any) -> bool:
+    return issubclass(type(value), type | types.ModuleType | types.FunctionType)
+
+
+class Items(Kind):
+    def holds(self, value: Any) -> bool:
+        return issubclass(type(value), list | set | collections.deque)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        return [("items", frozenset(value) if isinstance(value, set) else tuple(value))]
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        return Dump(getattr(value, "maxlen", None))
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        return cls.__new__(cls) if dump.facts is None else cls((), dump.facts)
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        value.clear()
+        (value.update if isinstance(value, set) else value.extend)(part)
+
+
+class Mapping(Kind):
+    """Its keys are wrapped in a tuple, so that they cannot be taken for an attribute."""
+
+    def holds(self, value: Any) -> bool:
+        return issubclass(type(value), dict)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        yield from (((key,), each) for key, each in value.items())
+        if isinstance(value, collections.defaultdict):
+            yield "default_factory", value.default_factory
+        if (own := getattr(value, "__dict__", value)) is not value:
+            yield from own.items()
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        return cls.__new__(cls)
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        if type(name) is tuple:
+            value[name[0]] = part
+        else:
+            object.__setattr__(value, name, part)
+
+    def remove(self, value: Any, name: Any) -> None:
+        if type(name) is tuple:
+            value.pop(name[0])
+        else:
+            vars(value).pop(name)
+
+
+class Array(Kind):
+    def holds(self, value: Any) -> bool:
+        return issubclass(type(value), np.ndarray)
+
+    def digest(self, value: Any) -> str:
+        return f"{value.shape} {digests.of_array(np.asarray(value))}"
+
+    def is_reused(self, value: Any) -> bool:
+        return False  # it may be a view of the data
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        if isinstance(value, np.ma.MaskedArray):
+            raise Unsupported("it has a mask")
+        return Dump(None, (storable(value),))
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        return dump.arrays[0].copy()
+
+    def load(self, value: Any, dump: Dump) -> None:
+        if value.flags.writeable:  # else it is a view, which changes with its base
+            value[...] = dump.arrays[0]
+
+
+def storable(array: Any) -> Any:
+    """A copy. Of objects, only plain values can be saved."""
+    if array.dtype.hasobject and not set(map(type, array.flat)) <= {
+        str,
+        int,
+        float,
+        bool,
+        type(None),
+    }:
+        raise Unsupported("it holds objects")
+    return np.array(array)
+
+
+class Table(Kind):
+    """A DataFrame or Series of pandas."""
+
+    def holds(self, value: Any) -> bool:
+        return _is_from(value, ("pandas",)) and hasattr(type(value), "iloc")
+
+    def digest(self, value: Any) -> str:
+        rows = value.iloc[:: 1 + len(value) // 4096]
+        try:
+            found = digests.of_array(sys.modules["pandas"].util.hash_pandas_object(rows).to_numpy())
+        except TypeError:  # its cells hold lists
+            found = 0
+        return f"{value.shape} {found}"
+
+    def is_reused(self, value: Any) -> bool:
+        return False
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        frame = value.to_frame() if value.ndim == 1 else value
+        columns = [frame.index, frame.columns, *(column for _, column in frame.items())]
+        names = [frame.index.name, frame.columns.name, getattr(value, "_name", None)]
+        facts = [storable(np.array(names, object)).tolist(), [str(x.dtype) for x in columns]]
+        return Dump(facts, tuple(storable(each.to_numpy()) for each in columns))
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        pandas, (names, dtypes) = sys.modules["pandas"], dump.facts
+        index, labels, *columns = (
+            pandas.Series(array, dtype=dtype)
+            for array, dtype in zip(dump.arrays, dtypes, strict=True)
+        )
+        frame = pandas.DataFrame(dict(enumerate(columns)), range(len(index)))
+        frame.index, frame.columns = (
+            pandas.Index(index, name=names[0]),
+            pandas.Index(labels, name=names[1]),
+        )
+        return frame.iloc[:, 0].rename(names[2]) if issubclass(cls, pandas.Series) else frame
+
+    def load(self, value: Any, dump: Dump) -> None:
+        type(value).__init__(value, self.make(type(value), dump))
+
+
+class RandomGenerator(Kind):
+    def holds(self, value: Any) -> bool:
+        return type(value) in (random.Random, np.random.RandomState, np.random.Generator)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        if type(value) is random.Random:
+            state: Any = value.getstate()
+        elif type(value) is np.random.RandomState:
+            state = value.get_state(legacy=False)
+        else:
+            state = value.bit_generator.state
+        return [("state", json.dumps(randomness.encoded(state)))]
+
+    def dump(self, value: Any, is_new: bool) -> Dump:
+        return Dump(type(value) is np.random.Generator and type(value.bit_generator).__name__)
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        return cls(getattr(np.random, dump.facts)()) if dump.facts else cls()
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        state = randomness.decoded(json.loads(part))
+        if type(value) is np.random.Generator:
+            value.bit_generator.state = state
+        else:
+            (value.setstate if type(value) is random.Random else value.set_state)(state)
+
+
+class Code(Kind):
+    """It is never saved. The state that it refers to is, such as the model in a closure."""
+
+    _WRAPPERS = (types.MethodType, functools.partial, staticmethod, classmethod, property)
+    _LEADING_ON = ("__self__", "__func__", "func", "args", "fget", "__wrapped__", "__defaults__")
+
+    def holds(self, value: Any) -> bool:
+        is_wrapper = isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__")
+        return (
+            is_users_code(value) or is_wrapper or type(value) in self._WRAPPERS or _is_jitted(value)
+        )
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        if isinstance(value, type):
+            own = vars(value).items()
+            yield from ((k, v) for k, v in own if k[0] != "_" and not callable(v))
+            yield "(code)", (*value.__bases__, *(v for _, v in own if self.holds(v)))
+            return
+        yield "(code)", tuple(getattr(value, name, None) for name in self._LEADING_ON)
+        yield "(keywords)", tuple(getattr(value, "keywords", {}).values())
+        if type(value) is types.FunctionType and is_users_code(value):
+            yield "(closure)", value.__closure__
+            yield "(module)", sys.modules.get(value.__globals__["__name__"])
+
+    def why_not_made(self, value: Any) -> str:
+        return "it is code"
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        setattr(value, name, part)
+
+    def remove(self, value: Any, name: Any) -> None:
+        delattr(value, name)
+
+
+def _is_jitted(value: Any) -> bool:
+    return _is_from(value, ("jaxlib",)) and hasattr(value, "__wrapped__")
+
+
+class Cell(Kind):
+    """A variable of a closure."""
+
+    def holds(self, value: Any) -> bool:
+        return type(value) is types.CellType
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        return [] if value == types.CellType() else [("value", value.cell_contents)]
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        value.cell_contents = part
+
+    def remove(self, value: Any, name: Any) -> None:
+        del value.cell_contents
+
+
+class LocalModule(Kind):
+    def holds(self, value: Any) -> bool:
+        is_module = type(value) is types.ModuleType
+        return is_module and value.__name__ != "__main__" and is_users(value.__name__)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        return [(k, v) for k, v in vars(value).items() if not k.startswith("__")]
+
+    def why_not_made(self, value: Any) -> str:
+        return "it is a module"
+
+
+class Instance(Kind):
+    """Any object whose state is all in its attributes."""
+
+    def holds(self, value: Any) -> bool:
+        if _is_from(value, _WITHOUT_EFFECT + _STEER_TRAINING) or _is_named(value):
+            return False
+        creators = (x for x in type(value).__mro__ if "__new__" in vars(x))
+        native = next(x for x in creators if type(vars(x)["__new__"]) is types.BuiltinFunctionType)
+        is_written_in_c = type(value).__flags__ & _IMMUTABLE_TYPE
+        return native is types.SimpleNamespace or (native is object and not is_written_in_c)
+
+    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        return [*members(value).items(), ("(class)", type(value))]
+
+    def make(self, cls: Any, dump: Dump) -> Any:
+        return (cls if issubclass(cls, types.SimpleNamespace) else object).__new__(cls)
+
+    def assign(self, value: Any, name: Any, part: Any) -> None:
+        set_attributes(value, Entries.of(members(value) | {name: part}))
+
+    def remove(self, value: Any, name: Any) -> None:
+        set_attributes(value, Entries.of({k: v for k, v in members(value).items() if k != name}))
+
+
+_IMMUTABLE_TYPE = 1 << 8  # a flag that only classes written in C have
+
+
+def available() -> dict[str, Kind]:
+    """By their names. The first that holds an object is its kind."""
+    found: list[Kind] = list(keras_saved_kinds.KINDS)
+    if "torch" in frameworks.loaded():
+        from rnn_profiler_magic.frameworks.torch.snapshots import saved_kinds
+
+        found += saved_kinds.KINDS
+    found += (Items(), Mapping(), Array(), Table(), RandomGenerator())
+    found += (Code(), Cell(), LocalModule(), Instance())
+    return {type(kind).__name__: kind for kind in found}

@@ -1,0 +1,79 @@
+"""Finds the loops of a cell that can be entered again, and puts hooks around them.
+
+for epoch in range(9):   becomes   with hooks.running(0):
+    ...                                for epoch in hooks.turns(range(9)): ...
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rnn_profiler_magic.common import digests
+from rnn_profiler_magic.snapshots import file_names
+
+_HOOKS = f"__import__({__package__ + '.hooks'!r}, fromlist=['_'])"
+_OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.While, ast.AsyncFor)
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A `for` statement outside any function."""
+
+    node: ast.For
+    file_name: str  # of its snapshot. It outlasts an edit of anything but the loop's variable
+    outermost: Site | None
+    is_last: bool  # nothing in the cell follows it
+
+
+def sites_in(tree: ast.Module) -> list[Site]:
+    seen: Counter[str] = Counter()
+
+    def find(node: ast.AST, outermost: Site | None) -> Iterator[Site]:
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.For) and (outermost is None or _counts(child.iter)):
+                seen[target := ast.unparse(child.target)] += 1
+                name = file_names.of_loop(digests.of_text(f"{target} {seen[target]}")[:8])
+                yield (site := Site(child, name, outermost, child is tree.body[-1]))
+                yield from find(child, outermost or site)
+            elif not isinstance(child, (ast.For, ast.expr, *_OWN_SCOPES)):
+                yield from find(child, outermost)
+
+    return list(find(tree, None))
+
+
+def _counts(iterable: ast.expr) -> bool:
+    """Within another loop, only one over a `range` can be skipped without fetching batches."""
+    match iterable:
+        case ast.Call(func=ast.Name(id="range" | "trange") | ast.Attribute(attr="trange")):
+            return True
+        case ast.Call(func=ast.Name(id="tqdm") | ast.Attribute(attr="tqdm"), args=[inner, *_]):
+            return _counts(inner)
+    return False
+
+
+def with_hooks(tree: ast.Module) -> ast.Module:
+    """A copy. Each hook is given the position of its loop in `sites_in`."""
+    tree = copy.deepcopy(tree)
+    positions = {site.node: position for position, site in enumerate(sites_in(tree))}
+
+    def call(name: str, argument: ast.expr, place: ast.AST) -> ast.expr:
+        function = ast.parse(f"{_HOOKS}.{name}", mode="eval").body
+        for each in ast.walk(function):
+            ast.copy_location(each, place)
+        return ast.copy_location(ast.Call(function, [argument], []), place)
+
+    class Hooking(ast.NodeTransformer):
+        def visit_For(self, node: ast.For) -> ast.stmt:
+            self.generic_visit(node)
+            if node not in positions:
+                return node
+            running = call("running", ast.Constant(positions[node]), node.iter)
+            node.iter = call("turns", node.iter, node.iter)
+            return ast.copy_location(ast.With([ast.withitem(running)], [node]), node)
+
+    hooked: ast.Module = Hooking().visit(tree)
+    return hooked

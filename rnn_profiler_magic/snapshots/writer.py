@@ -1,0 +1,89 @@
+"""Gets snapshots onto the drive, on a schedule, without holding training up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from rnn_profiler_magic.capture.recorder import Recorder
+from rnn_profiler_magic.common import background, faults, interrupts
+from rnn_profiler_magic.record.events import SnapshotSaved
+from rnn_profiler_magic.snapshots.schedule import Schedule
+
+_WRITING_SECONDS = 0.25  # on a slower drive, training goes on while the snapshot is written
+_LAST_WRITING_SECONDS = 15  # less than a cell gets to wind up after its timeout
+
+
+class Writer:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self.schedule = recorder, Schedule(recorder.plan.snapshot_every_s)
+        self._thread: threading.Thread | None = None
+
+    def is_due(self, at_epoch_end: bool) -> bool:
+        return self.schedule.is_due(at_epoch_end) and self.is_idle()
+
+    def is_idle(self) -> bool:
+        return not (self._thread and self._thread.is_alive())
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """Around all the work of one snapshot."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.schedule.done(time.monotonic() - began)
+
+    def write(self, to_drive: Callable[[], object], saved: SnapshotSaved | None) -> None:
+        self._thread = background.start(
+            functools.partial(self._write, to_drive, saved, self._thread)
+        )
+        self._thread.join(_WRITING_SECONDS if self._recorder.plan.snapshot_every_s else None)
+
+    def close(self) -> None:
+        if self._thread is not None and not _waited_for(self._thread):
+            self._recorder.note("The cell ended before its last snapshot had reached the drive.")
+
+    def _write(
+        self,
+        to_drive: Callable[[], object],
+        saved: SnapshotSaved | None,
+        earlier: threading.Thread | None,
+    ) -> None:
+        if earlier is not None:
+            earlier.join()
+        try:
+            to_drive()
+        except Exception as error:
+            cause = faults.handle(error, is_expected=isinstance(error, OSError))
+            self._recorder.note(f"A snapshot could not be saved: {cause}")
+            return
+        if saved is not None:
+            self._recorder.emit(dataclasses.replace(saved, time_s=self._recorder.now()))
+
+
+def write_whole(path: str, partial: str, *parts: bytes | memoryview) -> None:
+    """The file is the old one or the new one, whenever the process dies."""
+    try:
+        with open(partial, "wb") as output:
+            output.writelines(parts)
+            output.flush()
+            os.fsync(output.fileno())
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(partial)
+
+
+def _waited_for(writer: threading.Thread) -> bool:
+    """An interrupt ends the wait. Unanswered, it would get the child killed."""
+    deadline, interrupted = time.monotonic() + _LAST_WRITING_SECONDS, threading.Event()
+    with interrupts.handled_by(interrupted.set):
+        while writer.is_alive() and not interrupted.is_set() and time.monotonic() < deadline:
+            writer.join(0.05)
+    return not writer.is_alive()
