@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rnn_profiler_magic.api.run import Displayable
-from rnn_profiler_magic.common import own_work
+from rnn_profiler_magic.common import document, own_work
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.record.layers import Survey
-from rnn_profiler_magic.report import document, layer_tables
+from rnn_profiler_magic.report import layer_tables
 from rnn_profiler_magic.seam import models
 
 

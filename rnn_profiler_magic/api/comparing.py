@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rnn_profiler_magic.api.run import Displayable
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import faults, own_work, words
 from rnn_profiler_magic.compare import variants
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.seam import models
 from rnn_profiler_magic.verify import comparison
 from rnn_profiler_magic.verify.comparison import Compared

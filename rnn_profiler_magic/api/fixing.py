@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.api.run import Displayable
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import own_work, words
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.frameworks.keras import models
@@ -19,7 +20,6 @@ from rnn_profiler_magic.frameworks.keras.fix.edits import Edit
 from rnn_profiler_magic.frameworks.keras.fix.training import STEPS
 from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.record.layers import Survey
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import layer_tables
 
 _PAD_AT_THE_SOURCE = 'pad_sequences(…, padding="post")'

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rnn_profiler_magic.common import document
 from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
@@ -19,16 +20,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report import (
-    document,
-    export,
-    figure,
-    html,
-    outputs,
-    run_report,
-    side_by_side,
-    text,
-)
+from rnn_profiler_magic.report import export, figure, html, outputs, run_report, side_by_side, text
 from rnn_profiler_magic.report.series import chart_of
 
 

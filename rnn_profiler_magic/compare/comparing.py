@@ -17,11 +17,10 @@ from rnn_profiler_magic.compare.variants import AUTO, Variant
 from rnn_profiler_magic.crashes.causes import NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import explain
 from rnn_profiler_magic.findings import rules
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
-from rnn_profiler_magic.guard.messages import Replayed, RunReplay
+from rnn_profiler_magic.guard.messages import CapturedFit, Replayed, RunReplay
+from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.guard.parent.supervisor import Limits
-from rnn_profiler_magic.profiling import device_choice
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report import document as d
 
 _MAX_RESULT = 600
 _TONES: dict[str | None, d.Tone] = {"faster": "good", "slower": "bad", None: "plain"}

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.crossing.settings import Surroundings
 from rnn_profiler_magic.crossing.shipment import Arrival, Reply, Shipment
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
 from rnn_profiler_magic.record.events import Event
 
 
@@ -78,6 +77,11 @@ class RunScript:
     surroundings: Surroundings
     stdout: StreamInfo
     stderr: StreamInfo
+
+
+@dataclass(kw_only=True)
+class CapturedFit(_WithShipment):
+    """A fit's model and data, packed for --compare. The parent passes it on without opening it."""
 
 
 @dataclass(kw_only=True)

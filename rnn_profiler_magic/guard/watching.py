@@ -12,7 +12,7 @@ import wrapt
 
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
+from rnn_profiler_magic.guard.messages import CapturedFit
 from rnn_profiler_magic.seam import frameworks
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.snapshots.loops import hooks, rewriting

@@ -19,11 +19,11 @@ from rnn_profiler_magic.compare import comparing
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crossing import reach
 from rnn_profiler_magic.guard.messages import Outcome, Written
+from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.guard.parent.job import Job, Result
 from rnn_profiler_magic.guard.parent.supervisor import Limits
 from rnn_profiler_magic.profiling import (
-    device_choice,
     gpu_room,
     known_models,
     memory_warnings,

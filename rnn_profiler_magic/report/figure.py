@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rnn_profiler_magic.report.chart import Chart, time_unit
+from rnn_profiler_magic.common.chart import Chart, time_unit
 
 
 def of_chart(chart: Chart) -> Any:

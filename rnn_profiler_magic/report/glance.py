@@ -6,12 +6,12 @@ import statistics
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report.used_gpus import UsedGpus
 
 _RECENT_STEPS = 200

@@ -15,9 +15,9 @@ from typing import Any
 
 import jinja2
 
-from rnn_profiler_magic.report import document as d
+from rnn_profiler_magic.common import document as d
+from rnn_profiler_magic.common.chart import Chart
 from rnn_profiler_magic.report import scripts
-from rnn_profiler_magic.report.chart import Chart
 from rnn_profiler_magic.report.text import printable
 
 

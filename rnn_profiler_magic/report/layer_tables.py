@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.cudnn.verdicts import Kernel, Verdict
 from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
 from rnn_profiler_magic.record.events import Traced
 from rnn_profiler_magic.record.layers import ON_TENSORFLOW, Survey
-from rnn_profiler_magic.report import document as d
 
 MAX_ROWS = 40
 _TONES: dict[Kernel, d.Tone] = {

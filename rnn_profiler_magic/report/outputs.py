@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rnn_profiler_magic.report import document as d
+from rnn_profiler_magic.common import document as d
+from rnn_profiler_magic.common.chart import Chart
 from rnn_profiler_magic.report import html, text
-from rnn_profiler_magic.report.chart import Chart
 
 OURS: dict[str, Any] = {"rnnprofile": {}}  # in the metadata, to tell them from the cell's own
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from rnn_profiler_magic.report.chart import Chart, Line, Plot, thin, time_unit
+from rnn_profiler_magic.common.chart import Chart, Line, Plot, thin, time_unit
 
 SCALE = 2  # pixels for each of the page's, which smooths the lines
 _WIDTH, _HEIGHT, _CAPTION = 480, 124, 18

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report.ranks import Worker, Workers
 
 _MAX_ROWS, _MAX_NAMED = 16, 8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.compare import variant_table
 from rnn_profiler_magic.crashes import of_run
@@ -13,7 +14,6 @@ from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import ending, glance, layer_tables, postmortem, snapshot_offers
 from rnn_profiler_magic.report.series import chart_of
 

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.chart import BUCKETS, Chart, Line, Plot, Point, thin
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.report.chart import BUCKETS, Chart, Line, Plot, Point, thin
 from rnn_profiler_magic.report.used_gpus import UsedGpus
 
 MAX_MARKS = 40

@@ -6,12 +6,12 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.chart import Chart, Plot
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
-from rnn_profiler_magic.report import document as d
-from rnn_profiler_magic.report.chart import Chart, Plot
 from rnn_profiler_magic.report.run_report import memory, speed
 from rnn_profiler_magic.report.series import chart_of
 

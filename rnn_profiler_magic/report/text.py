@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from rnn_profiler_magic.report import document as d
+from rnn_profiler_magic.common import document as d
 
 WIDTH = 100
 _GLUE = "\0"  # printable text has none

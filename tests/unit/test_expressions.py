@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnn_profiler_magic.common import expressions
-from rnn_profiler_magic.report import document, text
+from rnn_profiler_magic.common import document, expressions
 from rnn_profiler_magic.report import html as html_view
+from rnn_profiler_magic.report import text
 
 pytestmark = pytest.mark.frameworkless
 

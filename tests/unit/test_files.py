@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from places import DATA
 
 from rnn_profiler_magic import load_run
+from rnn_profiler_magic.common.chart import thin
 from rnn_profiler_magic.frontends.notebook.panel import Panel
 from rnn_profiler_magic.frontends.notebook.request import Request
 from rnn_profiler_magic.frontends.notebook.widgets import CHUNKS
@@ -22,7 +23,6 @@ from rnn_profiler_magic.record import codec
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.report import outputs
-from rnn_profiler_magic.report.chart import thin
 
 MARKUP = "<script>alert(1)</script>\"'&`$x$\x1b]0;title\x07"
 

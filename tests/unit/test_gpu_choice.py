@@ -3,7 +3,7 @@
 import pytest
 
 from rnn_profiler_magic.common.errors import CellNotStarted
-from rnn_profiler_magic.profiling import device_choice
+from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.record.events import Gpu, GpusFound
 from rnn_profiler_magic.seam import placement
 from rnn_profiler_magic.telemetry.visibility import visible

@@ -7,10 +7,10 @@ import importlib.util
 import re
 from collections.abc import Iterator
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import run_report
 
 _KERAS_SCRIPT = """

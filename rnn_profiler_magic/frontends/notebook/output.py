@@ -13,6 +13,7 @@ from IPython.display import display
 
 from rnn_profiler_magic.api.run import Run, remember
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.document import Block
 from rnn_profiler_magic.common.errors import CellCrashed, CellTimeout, MemoryLimitExceeded
 from rnn_profiler_magic.crossing.tools.widgets import open_comm
 from rnn_profiler_magic.frontends.notebook import tracebacks
@@ -22,7 +23,6 @@ from rnn_profiler_magic.profiling import lost_kernels
 from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import outputs, postmortem, run_report, text
-from rnn_profiler_magic.report.document import Block
 
 
 def is_watched(shell: Any) -> bool:

@@ -14,16 +14,16 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.chart import Point, thin
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.frontends.notebook import widgets
 from rnn_profiler_magic.frontends.notebook.reloads import Reloads
 from rnn_profiler_magic.frontends.notebook.request import Request
 from rnn_profiler_magic.frontends.notebook.widgets import CHUNKS
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.report import document as d
 from rnn_profiler_magic.report import html, layer_tables, run_report
-from rnn_profiler_magic.report.chart import Point, thin
 from rnn_profiler_magic.report.glance import LiveGlance
 from rnn_profiler_magic.report.outputs import Output
 from rnn_profiler_magic.report.progress_line import ProgressLine

@@ -12,7 +12,6 @@ from rnn_profiler_magic.crossing import calls
 from rnn_profiler_magic.crossing.kernel_end import KernelEnd
 from rnn_profiler_magic.crossing.rules import names
 from rnn_profiler_magic.crossing.shipment import Arrival, Reply
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
 from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent.guard import Guard
 from rnn_profiler_magic.guard.parent.job import Frontend
@@ -26,7 +25,7 @@ class CellServer:
         self._guard, self._end, self._frontend, self._admit = guard, end, frontend, admit
         self._calls: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
         self._caller: threading.Thread | None = None
-        self.captured: CapturedFit | None = None
+        self.captured: m.CapturedFit | None = None
         self.raised: m.Outcome | None = None  # the cell's error in words, ahead of the reply
 
     def handle(self, message: m.ForJob) -> Reply | m.GpuFailed | None:
@@ -35,7 +34,7 @@ class CellServer:
                 return message
             case m.Outcome():
                 self.raised = message
-            case CapturedFit():
+            case m.CapturedFit():
                 self.captured = message
             case m.Question():
                 self._answer(message)

@@ -14,9 +14,8 @@ from typing import Any
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import interrupts
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
 from rnn_profiler_magic.guard import execution
-from rnn_profiler_magic.guard.messages import Code
+from rnn_profiler_magic.guard.messages import CapturedFit, Code
 from rnn_profiler_magic.guard.parent import last_words, launch
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.guard.parent.job import Result, ended_by

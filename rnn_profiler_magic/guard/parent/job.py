@@ -9,8 +9,7 @@ from typing import Protocol
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.common.wording import Wording
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
-from rnn_profiler_magic.guard.messages import Code, Outcome, Output
+from rnn_profiler_magic.guard.messages import CapturedFit, Code, Outcome, Output
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.record.events import Ended, Ranked, Status
 from rnn_profiler_magic.record.record import Record

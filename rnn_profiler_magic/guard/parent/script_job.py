@@ -15,7 +15,6 @@ import psutil
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common.wording import SCRIPT, Wording
 from rnn_profiler_magic.crossing.settings import Surroundings
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
 from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent import signals
 from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
@@ -51,7 +50,7 @@ class ScriptJob(Job):
             match message:
                 case m.Outcome():  # the script has yet to close its files and exit
                     said = message
-                case CapturedFit():
+                case m.CapturedFit():
                     captured = message
                 case m.Question(request=m.Prompt(text, is_secret)):
                     guard.answer(message, functools.partial(self.frontend.ask, text, is_secret))

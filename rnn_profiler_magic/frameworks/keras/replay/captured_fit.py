@@ -5,28 +5,16 @@ from __future__ import annotations
 import ast
 import inspect
 import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.crossing.kernel_end import KernelEnd
-from rnn_profiler_magic.crossing.shipment import Shipment
 from rnn_profiler_magic.frameworks.keras import feeds
 from rnn_profiler_magic.frameworks.keras.cudnn.surveying import Data
+from rnn_profiler_magic.guard.messages import CapturedFit
 
 CAPTURE_BYTES = 64 * 2**20
-
-
-@dataclass
-class CapturedFit:
-    """The kernel passes it on unopened."""
-
-    shipment: Shipment
-
-    def raw_parts(self) -> Iterator[memoryview]:
-        return self.shipment.raw_parts()
 
 
 def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
@@ -48,4 +36,4 @@ def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
     sender = KernelEnd(vars(sys.modules["__main__"]), can_serve=False)
     extra = (call.args[0], kind, source, data.batch_size, call.arguments.get("class_weight"))
     _, shipment = sender.send(ast.Module([], []), "<captured fit>", extra)
-    return CapturedFit(shipment)
+    return CapturedFit(shipment=shipment)

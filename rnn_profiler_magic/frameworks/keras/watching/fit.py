@@ -18,13 +18,13 @@ from rnn_profiler_magic.frameworks.keras.cudnn import surveying
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.replay import captured_fit
-from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CapturedFit
 from rnn_profiler_magic.frameworks.keras.snapshots import shuffling, work
 from rnn_profiler_magic.frameworks.keras.snapshots.checkpointer import Checkpointer
 from rnn_profiler_magic.frameworks.keras.snapshots.fit_state import FitState
 from rnn_profiler_magic.frameworks.keras.snapshots.resuming import Resumer
 from rnn_profiler_magic.frameworks.keras.watching import fit_facts, owners
 from rnn_profiler_magic.frameworks.keras.watching.survey_cache import SurveyCache
+from rnn_profiler_magic.guard.messages import CapturedFit
 from rnn_profiler_magic.record.events import DataChecked, Traced
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rnn_profiler_magic.report.chart import Chart
+from rnn_profiler_magic.common.chart import Chart
 
 Tone = Literal["good", "warning", "bad", "plain"]
 
