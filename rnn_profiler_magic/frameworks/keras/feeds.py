@@ -97,7 +97,7 @@ class Feed:
             feed.prefetches = getattr(x, "workers", 1) > 1
             feed.set_batches(x[index] for index in range(min(batch_count(x), 2)))
         elif kind == "dataset":
-            from rnn_profiler_magic.frameworks.tensorflow import datasets
+            from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets
 
             feed.declared, feed.batch_size, feed.prefetches = datasets.describe(x)
         return feed
@@ -136,7 +136,7 @@ class Feed:
         if self.kind == "sequence":
             self.set_batches(x[index] for index in range(min(batch_count(x), SAMPLE_BATCHES)))
         elif self.kind == "dataset":
-            from rnn_profiler_magic.frameworks.tensorflow import datasets
+            from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets
 
             self.set_batches(datasets.sample(x, SAMPLE_BATCHES))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from rnn_profiler_magic.frameworks.tensorflow import summaries
+from rnn_profiler_magic.frameworks.tensorflow.crossing import summaries
 
 
 def install(package: Any, patches: contextlib.ExitStack) -> None:

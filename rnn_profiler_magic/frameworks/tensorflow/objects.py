@@ -32,7 +32,7 @@ from rnn_profiler_magic.common.recipe import (
     nothing,
     structure,
 )
-from rnn_profiler_magic.frameworks.tensorflow import datasets, stream, summaries, switches
+from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets, stream, summaries, switches
 from rnn_profiler_magic.seam import placement as numbering
 
 

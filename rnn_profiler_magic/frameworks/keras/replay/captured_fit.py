@@ -27,7 +27,7 @@ def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
         count = max(data.batch_size or 32, CAPTURE_BYTES // row_bytes)
         source = nests.map_nest(lambda leaf: nests.rows(leaf, 0, count), source)
     elif kind == "dataset":
-        from rnn_profiler_magic.frameworks.tensorflow import datasets
+        from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets
 
         if not datasets.can_replay(source):
             raise Unsupported("its dataset is streamed from the kernel or writes a cache file")

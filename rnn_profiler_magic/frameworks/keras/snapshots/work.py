@@ -163,7 +163,7 @@ def _values(given: dict[str, Any]) -> str:
             arrays = nests.leaves((x, given.get("y"), given.get("sample_weight")))
             parts = [digests.of_array(nests.spaced_rows(each)) for each in arrays]
         case "dataset":
-            from rnn_profiler_magic.frameworks.tensorflow import datasets
+            from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets
 
             parts = list(filter(None, [datasets.source_digest(x)]))
         case "sequence":  # it may shuffle its arrays in place, so their order does not count

@@ -15,8 +15,12 @@ from tensorflow.python.ops import script_ops
 from rnn_profiler_magic.common import digests
 from rnn_profiler_magic.common.nests import Spec
 from rnn_profiler_magic.common.recipe import ByValue, CannotCross, Recipe, Rule, fetched
-from rnn_profiler_magic.frameworks.tensorflow import stream
-from rnn_profiler_magic.frameworks.tensorflow.shuffle import ShuffleSeeds, from_graph, graph_of
+from rnn_profiler_magic.frameworks.tensorflow.crossing import stream
+from rnn_profiler_magic.frameworks.tensorflow.crossing.shuffle import (
+    ShuffleSeeds,
+    from_graph,
+    graph_of,
+)
 
 # A graph holds its data several times over while it crosses, and is silently empty past 2 GB.
 COPY_LIMIT_BYTES = 256 * 2**20
