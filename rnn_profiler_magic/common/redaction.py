@@ -6,10 +6,12 @@ here takes linear time: it is bounded, or it cannot start again inside what it h
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from rnn_profiler_magic.common import secret_names
 
@@ -72,6 +74,25 @@ def remember(secret: str) -> None:
     secret = secret.strip()
     if secret_names.is_distinctive(secret):
         _known.update((secret, repr(secret)[1:-1], _as_in_a_url(secret)))
+
+
+def watch_environment(tell: Callable[[str], object]) -> None:
+    """Call `tell` with each secret that this process puts into its environment, as it does so.
+
+    A child may crash right afterwards, and by then the kernel has to know what to redact in its
+    log. This wraps `os.putenv`, which `os.environ` calls, because an audit hook would also slow
+    every call of `id`.
+    """
+    put = os.putenv
+
+    @functools.wraps(put)
+    def putenv(name: Any, value: Any, /) -> None:
+        put(name, value)
+        if secret_names.holds_secret(os.fsdecode(name), text := os.fsdecode(value)):
+            remember(text)
+            tell(text)
+
+    os.putenv = putenv
 
 
 def redact(text: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from rnn_profiler_magic.common.job_terms import CELL
 from rnn_profiler_magic.common.redaction import redact
-from rnn_profiler_magic.common.wording import CELL
 from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.compare.replay_job import ReplayJob
 from rnn_profiler_magic.compare.variants import AUTO, Variant

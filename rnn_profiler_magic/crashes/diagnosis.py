@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
-from rnn_profiler_magic.common.wording import CELL, Wording
+from rnn_profiler_magic.common.job_terms import CELL, JobTerms
 from rnn_profiler_magic.crashes import fatal_lines, situation
 from rnn_profiler_magic.crashes.causes import CAUSES
 from rnn_profiler_magic.crashes.causes.advice import fitting
@@ -80,14 +80,14 @@ def diagnose(text: str | bytes, returncode: int | None = None) -> Diagnosis:
 def explain(
     text: str | bytes,
     returncode: int | None,
-    wording: Wording,
+    terms: JobTerms,
     cause: str | None = None,
     has_gpu: bool | None = None,
     *,
     has_failed: bool = False,
     known: Iterable[Fact] = (),
 ) -> Diagnosis:
-    """The arguments after `wording` are what the caller saw for itself.
+    """The arguments after `terms` are what the caller saw for itself.
 
     `cause` is one such as "hang" or "timeout". A run that `has_failed` is never put down to a
     warning.
@@ -114,7 +114,7 @@ def explain(
     seen = situation.read(
         log, decisive, (*known, *(fact for fact in facts if facts[fact])), has_gpu
     )
-    summary = fitting((CAUSES[cause].summary, *CAUSES[cause].remarks), seen, wording)
+    summary = fitting((CAUSES[cause].summary, *CAUSES[cause].remarks), seen, terms)
     if meaning := fatal_lines.in_words(
         log.excerpt(index, 0, MAX_EVIDENCE_CHARS) for index in clues.fatal[:MAX_EVIDENCE_LINES]
     ):
@@ -129,7 +129,7 @@ def explain(
         summary="The log is empty." if cause == "none" and not log.lines else " ".join(summary),
         ending=clues.ending.text if clues.ending else None,
         evidence=evidence,
-        next_steps=fitting(CAUSES[cause].next_steps, seen, wording),
+        next_steps=fitting(CAUSES[cause].next_steps, seen, terms),
         cudnn_config=decode_config("\n".join(x.text for x in log.lines if x.kind != Kind.QUOTED)),
         suspects_cudnn=suspects_cudnn,
         log=abridge(kept, MAX_LOG_CHARS),

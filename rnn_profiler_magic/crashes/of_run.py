@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from rnn_profiler_magic.common.wording import CELL, Wording
+from rnn_profiler_magic.common.job_terms import CELL, JobTerms
 from rnn_profiler_magic.crashes import kernels_share
 from rnn_profiler_magic.crashes.causes import CAUSES, MISTAKES, NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis, explain
@@ -22,7 +22,7 @@ _NATIVE_ERROR = re.compile(
 
 def diagnosis(
     ended: e.Ended | None,
-    wording: Wording = CELL,
+    terms: JobTerms = CELL,
     has_gpu: bool | None = None,
     known: Iterable[Fact] = (),
 ) -> Diagnosis | None:
@@ -35,16 +35,16 @@ def diagnosis(
     text = f"{ended.log}\n{ended.error or ''}"
     if ended.status == "error":
         error = ended.error or ""
-        own = explain(error, None, wording, has_failed=True).cause
+        own = explain(error, None, terms, has_failed=True).cause
         if own in NO_CAUSE and not _NATIVE_ERROR.match(error):
             return None  # whatever the log holds, training survived it
         cause = own if own in MISTAKES else None
-        found = explain(text, None, wording, cause, has_gpu, has_failed=True, known=known)
+        found = explain(text, None, terms, cause, has_gpu, has_failed=True, known=known)
         return None if found.cause in NO_CAUSE else found
     cause = ended.seen_cause if ended.seen_cause in CAUSES else None  # it may be a later release's
     if cause is None and ended.status != "crashed":
         return None
-    return explain(text, ended.returncode, wording, cause, has_gpu, has_failed=True, known=known)
+    return explain(text, ended.returncode, terms, cause, has_gpu, has_failed=True, known=known)
 
 
 def without_needless_log(ended: e.Ended) -> e.Ended:
@@ -57,7 +57,7 @@ def without_needless_log(ended: e.Ended) -> e.Ended:
 def of_summary(summary: Summary, ended: e.Ended | None) -> Diagnosis | None:
     has_gpu = bool(summary.gpus) or any(each.fit.gpus for each in summary.trainings)
     known = [Fact.GROWTH_ON] if summary.started and summary.started.has_memory_growth else []
-    found = diagnosis(ended, summary.wording, has_gpu, known)
+    found = diagnosis(ended, summary.terms, has_gpu, known)
     held = kernels_share.suspect(summary, found)
     return kernels_share.put_first(found, held) if found and held else found
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.collector import uncollected
 from rnn_profiler_magic.common.entries import ABSENT
 from rnn_profiler_magic.common.ownership import is_users
+from rnn_profiler_magic.common.raw_memory import uncollected
 from rnn_profiler_magic.crossing import reach, settings
 from rnn_profiler_magic.crossing.changes import Baseline, Changes
 from rnn_profiler_magic.crossing.libraries import assignments, carrying, patches

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.collector import uncollected
+from rnn_profiler_magic.common.raw_memory import uncollected
 from rnn_profiler_magic.crossing import reach, settings
 from rnn_profiler_magic.crossing.gathering import Gathering
 from rnn_profiler_magic.crossing.libraries import assignments, carrying, patches, tested

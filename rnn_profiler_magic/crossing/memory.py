@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from rnn_profiler_magic.common.addresses import bounds, bytes_at
+from rnn_profiler_magic.common.raw_memory import bounds, bytes_at
 
 Span = tuple[int, int]
 Place = tuple[int, int]  # the number of a Memory, and an offset into it

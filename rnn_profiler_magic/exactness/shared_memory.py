@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rnn_profiler_magic.common.addresses import bounds
+from rnn_profiler_magic.common.raw_memory import bounds
 from rnn_profiler_magic.crossing.needs import Needs
 from rnn_profiler_magic.crossing.rules import arrays
 from rnn_profiler_magic.exactness import writes

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
-from rnn_profiler_magic.common import faults, wording
+from rnn_profiler_magic.common import faults, job_terms
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.compare import comparing
 from rnn_profiler_magic.crashes import of_run
@@ -201,9 +201,9 @@ class Profiler:
 
     async def _retried(self, crash: Result, plan: Plan, conditions: Conditions) -> Result:
         record, job = self.record, self._job
-        diagnosis = of_run.diagnosis(crash.ended, job.wording)
+        diagnosis = of_run.diagnosis(crash.ended, job.terms)
         if diagnosis is None or not diagnosis.suspects_cudnn:
-            record.note(f"The {job.wording.job} was not retried, because nothing points at cuDNN.")
+            record.note(f"The {job.terms.job} was not retried, because nothing points at cuDNN.")
             return crash
         record.append(e.Retried(record.now(), crash.ended))
         job.frontend.output(Written("stderr", "\n"))
@@ -251,7 +251,7 @@ class Profiler:
                 self._warn(f"The run was not saved ({error}).{self._other_way_to_save()}")
 
     def _other_way_to_save(self) -> str:
-        if self._job.wording is wording.CELL:
+        if self._job.terms is job_terms.CELL:
             return " `last_run().save(path)` can still save it."
         journal = self._in_folder(store.JOURNAL_NAME)
         return f" `rnnprofile report` can still open {journal}." if journal else ""

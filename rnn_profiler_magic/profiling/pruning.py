@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rnn_profiler_magic.common import background, faults, words
+from rnn_profiler_magic.common import faults, own_work, words
 from rnn_profiler_magic.profiling import store
 
 KEEP_BYTES = 10 * 2**30
@@ -47,7 +47,7 @@ class Pruning:
         self._home = store.home()
         self._lock = threading.Lock()
         self._is_finished = False
-        self._thread = background.start(self._prune)
+        self._thread = own_work.in_background(self._prune)
 
     def finish(self) -> None:
         """Call this before the record closes. No note follows, so no further snapshot is chosen."""

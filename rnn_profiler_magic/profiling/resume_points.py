@@ -37,7 +37,7 @@ def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:
     elif offer := _other_way(filter(runs.is_own, ended)):
         why = f"{offer}\n"
     elif ended:
-        why = f"the snapshot {ended[0]} is of a loop that this {job.wording.job} does not have."
+        why = f"the snapshot {ended[0]} is of a loop that this {job.terms.job} does not have."
     elif found:
         why = f"this cell has no snapshot. {found[0]} is of another cell's work."
     else:

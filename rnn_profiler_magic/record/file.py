@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rnn_profiler_magic.common import background
+from rnn_profiler_magic.common import own_work
 from rnn_profiler_magic.common.errors import BadInput
 from rnn_profiler_magic.record import codec
 from rnn_profiler_magic.record.events import Event, Started
@@ -47,7 +47,7 @@ class Journal:
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._lines.put(_HEAD + '"journal": true}\n')
         self._error: OSError | None = None
-        self._writer = background.start(functools.partial(self._write, path))
+        self._writer = own_work.in_background(functools.partial(self._write, path))
 
     def __call__(self, event: Event) -> None:
         if self._error is not None:

@@ -6,7 +6,7 @@ import collections
 from array import array
 from dataclasses import dataclass, field
 
-from rnn_profiler_magic.common import wording
+from rnn_profiler_magic.common import job_terms
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.record.record import Record
@@ -55,7 +55,7 @@ class Summary:
         self.ended = record.last(e.Ended)
         self.found = record.last(e.GpusFound) or e.GpusFound(0.0, (), "no reading was taken")
         self.environment = {k: v for x in record.all(e.Environment) for k, v in x.facts.items()}
-        self.wording = wording.SCRIPT if "script" in self.environment else wording.CELL
+        self.terms = job_terms.SCRIPT if "script" in self.environment else job_terms.CELL
         self.notes = list(dict.fromkeys(note.text for note in record.all(e.Note)))
         self.gpus = {gpu.index: GpuUse(gpu) for gpu in self.found.gpus}
         self.seconds: dict[str, float] = dict.fromkeys(_PARTS, 0.0)

@@ -41,7 +41,7 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
         return f"The record stops after {took}: the kernel itself ended, or the run is still going."
     if ended.status != "ok":
         return _failure(summary, ended, took)
-    main, ran = summary.main, f"The {summary.wording.job} ran in {took}"
+    main, ran = summary.main, f"The {summary.terms.job} ran in {took}"
     if summary.record.last(e.Resumed) and not any(x.steps for x in summary.trainings):
         return f"{ran}. Its snapshot had finished training, so no step was left."
     if main is None and summary.record.last(e.Surveyed):  # --resume skipped its fits
@@ -96,7 +96,7 @@ def exception(error: str) -> str:
 
 def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
     if not ended.work_kept and ended.position is None:
-        return f"The {summary.wording.job} did not start. {summary.wording.work_lost}".strip()
+        return f"The {summary.terms.job} did not start. {summary.terms.work_lost}".strip()
     error_name = re.split(r"[:\n]", exception(ended.error or "an error"))[0][:80]
     verbs = {
         "error": f"raised {error_name}",
@@ -107,11 +107,11 @@ def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
     }
     verb = verbs.get(ended.status, f"ended as {ended.status!r:.40}")  # from a later release
     where = "" if ended.work_kept else f" {place(summary, ended)}".rstrip()
-    state = summary.wording.work_kept if ended.work_kept else summary.wording.work_lost
+    state = summary.terms.work_kept if ended.work_kept else summary.terms.work_lost
     if not (ended.work_kept or summary.is_guarded):
         state = "It ran in the kernel, and the kernel ended with it."
     elif ended.gpu_failed and summary.is_guarded:
         state = f"Nothing could be read from the GPU after that, so no work came back. {state}"
     elif ended.gpu_failed:
         state = "The kernel can no longer use the GPU or read from it, and needs a restart."
-    return f"The {summary.wording.job} {verb} after {took}{where}. {state}".strip()
+    return f"The {summary.terms.job} {verb} after {took}{where}. {state}".strip()

@@ -124,7 +124,7 @@ def _ending(summary: Summary) -> Iterator[d.Block]:
     ):
         yield d.Paragraph(
             f"The first attempt crashed {ending.place(summary, retried.crash)}, and the "
-            f"{summary.wording.job} was retried once on generic kernels. "
+            f"{summary.terms.job} was retried once on generic kernels. "
             "The layer table shows what a run without that gets."
         )
         yield d.Folded(

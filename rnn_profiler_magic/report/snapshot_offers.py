@@ -35,7 +35,7 @@ def of_run(summary: Summary) -> list[str]:
 
 
 def _resuming(summary: Summary, saved: e.SnapshotSaved | e.Resumed) -> str:
-    again = f"run the {summary.wording.job} again with `{summary.wording.command} --resume`."
+    again = f"run the {summary.terms.job} again with `{summary.terms.command} --resume`."
     if saved.maker == "loop":
         where = f"before {saved.turn}" if saved.turn else "after the loop's last turn"
         return (

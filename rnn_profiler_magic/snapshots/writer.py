@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from rnn_profiler_magic.capture.recorder import Recorder
-from rnn_profiler_magic.common import background, faults, interrupts
+from rnn_profiler_magic.common import faults, interrupts, own_work
 from rnn_profiler_magic.record.events import SnapshotSaved
 from rnn_profiler_magic.snapshots.schedule import Schedule
 
@@ -40,7 +40,7 @@ class Writer:
             self.schedule.done(time.monotonic() - began)
 
     def write(self, to_drive: Callable[[], object], saved: SnapshotSaved | None) -> None:
-        self._thread = background.start(
+        self._thread = own_work.in_background(
             functools.partial(self._write, to_drive, saved, self._thread)
         )
         self._thread.join(_WRITING_SECONDS if self._recorder.plan.snapshot_every_s else None)

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rnn_profiler_magic.common import background
+from rnn_profiler_magic.common import own_work
 
 ANSWER_SECONDS = 6.0  # a cold driver takes a few to wake a machine's GPUs
 
@@ -40,7 +40,7 @@ class NvmlProcess:
             raise NoAnswer(f"the process that reads NVML could not start ({error})") from error
         self._answers: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._printed = ""
-        self._listener = background.start(self._listen)
+        self._listener = own_work.in_background(self._listen)
 
     def ask(self) -> dict[str, Any]:
         assert self._process.stdin is not None

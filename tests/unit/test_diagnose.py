@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from IPython.lib.pretty import pretty
 from places import ROOT
 
-from rnn_profiler_magic.common.wording import CELL
+from rnn_profiler_magic.common.job_terms import CELL
 from rnn_profiler_magic.crashes import diagnosis
 from rnn_profiler_magic.crashes.causes import CAUSES
 from rnn_profiler_magic.crashes.diagnosis import CudnnConfig, diagnose, explain

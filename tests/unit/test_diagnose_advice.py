@@ -3,7 +3,7 @@
 import pytest
 import records
 
-from rnn_profiler_magic.common.wording import CELL, SCRIPT
+from rnn_profiler_magic.common.job_terms import CELL, SCRIPT
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.causes import CAUSES
 from rnn_profiler_magic.crashes.diagnosis import diagnose, explain

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from places import DATA
 
 from rnn_profiler_magic import Run, load_run
-from rnn_profiler_magic.common import environment_watch, faults, redaction
+from rnn_profiler_magic.common import faults, redaction
 from rnn_profiler_magic.common.redaction import MARK, redact
 from rnn_profiler_magic.guard.parent.native_log import NativeLog
 from rnn_profiler_magic.record import events as e
@@ -123,7 +123,7 @@ def test_the_value_of_a_secret_variable_goes_wherever_it_stands_and_after_it_is_
 def test_only_secret_variables_are_told_of(monkeypatch):
     monkeypatch.setattr(os, "putenv", os.putenv)
     told = []
-    environment_watch.start(told.append)
+    redaction.watch_environment(told.append)
     monkeypatch.setenv("SERVICE_KEY", "made-up-1")
     monkeypatch.setenv("RUN_NAME", "made-up-2")
     assert told == ["made-up-1"]

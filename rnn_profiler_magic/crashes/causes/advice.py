@@ -1,12 +1,12 @@
 """Advice that says when it applies, and the steps that several causes share.
 
-A Wording fills in {command} and {job}.
+A JobTerms fills in {command} and {job}.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from rnn_profiler_magic.common.wording import Wording
+from rnn_profiler_magic.common.job_terms import JobTerms
 from rnn_profiler_magic.crashes.situation import Condition, Fact, Framework, Situation
 
 KERAS, TENSORFLOW, JAX, TORCH = Framework
@@ -48,10 +48,10 @@ class Cause:
     remarks: tuple[Advice, ...] = ()  # further sentences of the summary
 
 
-def fitting(advice: Iterable[Advice | str], seen: Situation, wording: Wording) -> tuple[str, ...]:
+def fitting(advice: Iterable[Advice | str], seen: Situation, terms: JobTerms) -> tuple[str, ...]:
     """What applies, each piece once: a step may be listed early for some evidence, and again."""
     texts = (x if isinstance(x, str) else x.worded_for(seen) for x in advice)
-    return tuple(text.format_map(vars(wording)) for text in dict.fromkeys(texts) if text)
+    return tuple(text.format_map(vars(terms)) for text in dict.fromkeys(texts) if text)
 
 
 GENERIC_KERNELS = Advice(

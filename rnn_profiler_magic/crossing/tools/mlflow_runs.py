@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from rnn_profiler_magic.common.quiet import without_warnings_logged
+from rnn_profiler_magic.common.own_work import without_warnings_logged
 from rnn_profiler_magic.crossing.rules.names import resolve
 
 

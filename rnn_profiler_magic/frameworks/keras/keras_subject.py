@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rnn_profiler_magic.common import faults, nests
-from rnn_profiler_magic.common.quiet import without_warnings_logged
+from rnn_profiler_magic.common.own_work import without_warnings_logged
 from rnn_profiler_magic.crossing import sandbox
 from rnn_profiler_magic.frameworks.keras import feeds, model_tree
 from rnn_profiler_magic.frameworks.keras.flavours.dispatch import Dispatch

@@ -99,7 +99,7 @@ def problems(summary: Summary, packages: dict[str, str]) -> Iterator[str]:
             f"`KERAS_BACKEND={present}`, or run `pip install {absent[1]}`."
         )
     elif ended is not None and ended.status != "ok":
-        cause = of_run.diagnosis(ended, summary.wording) or ended.error or ended.status
+        cause = of_run.diagnosis(ended, summary.terms) or ended.error or ended.status
         yield f"The tiny LSTM failed: {cause}"
     elif training and summary.gpus and not training.fit.gpus:
         yield f"There is a GPU, but the LSTM ran on the CPU: {training.fit.why_no_gpu}."

@@ -19,7 +19,7 @@ from typing import Any
 
 import psutil
 
-from rnn_profiler_magic.common import background
+from rnn_profiler_magic.common import own_work
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.patching import wrapped
 
@@ -44,7 +44,7 @@ class BackgroundWork:
         began, has_said = time.monotonic(), False
         # As at Python's exit, these let each executor finish its tasks and then end its workers.
         for finish in reversed(getattr(threading, "_threading_atexits", [])):
-            background.start(finish)
+            own_work.in_background(finish)
         while running := self.running():
             if not has_said and time.monotonic() - began > _QUIET_SECONDS:
                 has_said = True

@@ -25,8 +25,8 @@ from typing import Any
 import psutil
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.collector import uncollected
 from rnn_profiler_magic.common.interrupts import PASSED_ON
+from rnn_profiler_magic.common.raw_memory import uncollected
 
 NUMBER = struct.Struct("<i")
 FORK, IMPORT = b"f", b"i"

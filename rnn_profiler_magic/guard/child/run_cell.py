@@ -14,7 +14,7 @@ from IPython.display import display
 
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import faults, interrupts
-from rnn_profiler_magic.common.collector import give_back_memory
+from rnn_profiler_magic.common.raw_memory import give_back_memory
 from rnn_profiler_magic.crossing import calls
 from rnn_profiler_magic.crossing.child_end import ChildEnd
 from rnn_profiler_magic.crossing.settings import Surroundings

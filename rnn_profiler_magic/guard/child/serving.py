@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from rnn_profiler_magic.common import environment_watch, interrupts
+from rnn_profiler_magic.common import interrupts, redaction
 from rnn_profiler_magic.frameworks.keras.replay import run_replay
 from rnn_profiler_magic.guard.channel import Channel
 from rnn_profiler_magic.guard.child import run_cell, run_script
@@ -62,7 +62,7 @@ def serve(
             ready = run_cell.get_ready(order)
             order = channel.receive()
         link.listen()
-        environment_watch.start(lambda value: link.send(SecretSet(value)))
+        redaction.watch_environment(lambda value: link.send(SecretSet(value)))
         match order:
             case RunCell():
                 run_cell.run(order, ready, link, ipython, problems)

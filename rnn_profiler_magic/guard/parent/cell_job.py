@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.job_terms import CELL, JobTerms
 from rnn_profiler_magic.common.redaction import redact
-from rnn_profiler_magic.common.wording import CELL, Wording
 from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent import in_kernel
 from rnn_profiler_magic.guard.parent.guard import Conditions
@@ -37,7 +37,7 @@ class CellJob(Job):
         return self.is_guarded  # only the hand-over looks for patches to the framework
 
     @property
-    def wording(self) -> Wording:
+    def terms(self) -> JobTerms:
         return CELL
 
     @property

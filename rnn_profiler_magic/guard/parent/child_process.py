@@ -12,8 +12,8 @@ import time
 from collections.abc import Sequence
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.collector import give_back_memory
 from rnn_profiler_magic.common.interrupts import STACK_SIGNAL
+from rnn_profiler_magic.common.raw_memory import give_back_memory
 from rnn_profiler_magic.guard.channel import Channel
 from rnn_profiler_magic.guard.messages import FromChild, ToChild, Written
 from rnn_profiler_magic.guard.parent import launch

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.job_terms import JobTerms
 from rnn_profiler_magic.common.redaction import redact
-from rnn_profiler_magic.common.wording import Wording
 from rnn_profiler_magic.guard.messages import CapturedFit, Code, Outcome, Output
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.record.events import Ended, Ranked, Status
@@ -55,7 +55,7 @@ class Job(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def wording(self) -> Wording: ...
+    def terms(self) -> JobTerms: ...
 
     @property
     @abc.abstractmethod

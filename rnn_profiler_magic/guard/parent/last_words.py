@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from rnn_profiler_magic.common import background, faults
+from rnn_profiler_magic.common import faults, own_work
 
 LOG_NAME = "native.log"  # it exists while such a cell runs, and after one that ended its kernel
 _STDERR = 2
@@ -62,4 +62,4 @@ def _dismiss(keeper: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(subprocess.TimeoutExpired, OSError):
         keeper.communicate(b"the cell has ended", _HANDING_ON_SECONDS)
     if keeper.returncode is None:
-        background.start(keeper.wait)
+        own_work.in_background(keeper.wait)

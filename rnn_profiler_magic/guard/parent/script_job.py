@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import psutil
 
 from rnn_profiler_magic.capture.plan import Plan
-from rnn_profiler_magic.common.wording import SCRIPT, Wording
+from rnn_profiler_magic.common.job_terms import SCRIPT, JobTerms
 from rnn_profiler_magic.crossing.settings import Surroundings
 from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent import signals
@@ -30,7 +30,7 @@ class ScriptJob(Job):
     stderr: m.StreamInfo
 
     @property
-    def wording(self) -> Wording:
+    def terms(self) -> JobTerms:
         return SCRIPT
 
     @property

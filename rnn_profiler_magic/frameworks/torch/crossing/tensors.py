@@ -11,7 +11,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.addresses import bytes_at
+from rnn_profiler_magic.common.raw_memory import bytes_at
 from rnn_profiler_magic.common.recipe import (
     ByValue,
     CannotCross,
