@@ -15,7 +15,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.guard.messages import CapturedFit
 from rnn_profiler_magic.seam import frameworks
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
-from rnn_profiler_magic.snapshots.loops import hooks, rewriting
+from rnn_profiler_magic.snapshots.loops import rewriting, turns
 from rnn_profiler_magic.snapshots.loops.turns import CellLoops
 
 _on_import: list[Callable[[str], None]] = []
@@ -53,7 +53,7 @@ def watching(
         with faults.contained("The cell's loops get no snapshots", recorder.note):
             loops.sites += rewriting.sites_in(tree)
             if loops.sites and snapshots.are_taken and not recorder.plan.has_peers:
-                stack.enter_context(hooks.connected(loops))
+                stack.enter_context(turns.connected(loops))
                 watch.tree = rewriting.with_hooks(tree)
 
         def hook(package: str) -> None:

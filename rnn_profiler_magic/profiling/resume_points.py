@@ -15,7 +15,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import snapshot_offers
-from rnn_profiler_magic.snapshots import file_names
+from rnn_profiler_magic.snapshots import writer
 from rnn_profiler_magic.snapshots.loops import rewriting
 
 
@@ -24,7 +24,7 @@ def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:
     own = [path for path in found if not runs.is_another_cells(path)]
     ended = [path for path in own if not store.is_running(path.parent)]
     loops = {site.file_name for site in rewriting.sites_in(job.code.tree)}
-    usable = [x for x in ended if x.name in {file_names.KERAS, file_names.LIGHTNING, *loops}]
+    usable = [x for x in ended if x.name in {writer.KERAS_FILE, writer.LIGHTNING_FILE, *loops}]
     if usable and job.rank:
         raise ResumeRefused(
             "each worker takes its snapshots at its own time, so they would not go on in step. "
@@ -50,7 +50,7 @@ def candidates(runs: RunStore, job: Job) -> tuple[str, ...]:
 
 def _other_way(snapshots: Iterable[Path]) -> str | None:
     """How to load the newest one that --resume cannot."""
-    for path in (x for x in snapshots if x.name == file_names.TORCH):
+    for path in (x for x in snapshots if x.name == writer.TORCH_FILE):
         with contextlib.suppress(OSError, ValueError):
             record = record_file.read(path.with_name(store.JOURNAL_NAME))
             for saved in reversed(record.all(e.SnapshotSaved)):
@@ -65,7 +65,7 @@ def of_a_retry(record: Record) -> tuple[str, ...]:
     """Those that the crashed attempt has left."""
     saved = [Path(each.path).parent for each in record.all(e.SnapshotSaved)]
     found = (path for folder in saved[-1:] for path in folder.glob("snapshot.*"))
-    return tuple(str(x) for x in found if x.name != file_names.TORCH and x.suffix != ".partial")
+    return tuple(str(x) for x in found if x.name != writer.TORCH_FILE and x.suffix != ".partial")
 
 
 def note_if_borrowed(runs: RunStore, record: Record) -> None:

@@ -15,8 +15,17 @@ from rnn_profiler_magic.common import faults, interrupts, own_work
 from rnn_profiler_magic.record.events import SnapshotSaved
 from rnn_profiler_magic.snapshots.schedule import Schedule
 
+# These are the names of the snapshots in a run's folder.
+KERAS_FILE = "snapshot.weights.h5"
+LIGHTNING_FILE = "snapshot.ckpt"
+TORCH_FILE = "snapshot.pt"  # The user loads this one, because its loop cannot be resumed.
+
 _WRITING_SECONDS = 0.25  # on a slower drive, training goes on while the snapshot is written
 _LAST_WRITING_SECONDS = 15  # less than a cell gets to wind up after its timeout
+
+
+def loop_file_name(digest: str) -> str:
+    return f"snapshot.loop-{digest}.zip"
 
 
 class Writer:

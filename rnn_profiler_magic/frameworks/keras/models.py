@@ -11,7 +11,7 @@ from rnn_profiler_magic.frameworks.keras.cudnn import predictions, surveying
 from rnn_profiler_magic.frameworks.keras.cudnn.surveying import Data, look_at, names_of
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.flavours import choosing
-from rnn_profiler_magic.frameworks.keras.keras_subject import KerasSubject
+from rnn_profiler_magic.frameworks.keras.subject import KerasSubject
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.verify import pairing
 from rnn_profiler_magic.verify.comparison import NEEDS_ONE_BATCH, Pair

@@ -10,7 +10,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.crossing import sandbox
 from rnn_profiler_magic.frameworks.torch import modules
 from rnn_profiler_magic.frameworks.torch.cudnn import dry_run, sightings
-from rnn_profiler_magic.frameworks.torch.torch_subject import TorchSubject
+from rnn_profiler_magic.frameworks.torch.subject import TorchSubject
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.verify.comparison import NEEDS_ONE_BATCH, Pair
 

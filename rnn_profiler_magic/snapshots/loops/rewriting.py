@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rnn_profiler_magic.common import digests
-from rnn_profiler_magic.snapshots import file_names
+from rnn_profiler_magic.snapshots import writer
 
-_HOOKS = f"__import__({__package__ + '.hooks'!r}, fromlist=['_'])"
+_HOOKS = f"__import__({__package__ + '.turns'!r}, fromlist=['_'])"
 _OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.While, ast.AsyncFor)
 
 
@@ -36,7 +36,7 @@ def sites_in(tree: ast.Module) -> list[Site]:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.For) and (outermost is None or _counts(child.iter)):
                 seen[target := ast.unparse(child.target)] += 1
-                name = file_names.of_loop(digests.of_text(f"{target} {seen[target]}")[:8])
+                name = writer.loop_file_name(digests.of_text(f"{target} {seen[target]}")[:8])
                 yield (site := Site(child, name, outermost, child is tree.body[-1]))
                 yield from find(child, outermost or site)
             elif not isinstance(child, (ast.For, ast.expr, *_OWN_SCOPES)):

@@ -247,3 +247,23 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
 def _arrays_in(item: Any) -> str:
     """The user may change the numbers that are still to come, but not the split of the data."""
     return " ".join(re.findall(r"array \d+", digests.of_item(item, with_arrays=True)))
+
+
+_active: list[CellLoops] = []
+
+
+@contextlib.contextmanager
+def connected(loops: CellLoops) -> Iterator[None]:
+    _active.append(loops)
+    try:
+        yield
+    finally:
+        _active.remove(loops)
+
+
+def running(position: int) -> contextlib.AbstractContextManager[None]:
+    return _active[-1].begin(position)
+
+
+def turns(iterable: Iterable[Any]) -> Iterable[Any]:
+    return _active[-1].under_way[-1].turns(iterable)

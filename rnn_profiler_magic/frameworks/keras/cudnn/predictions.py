@@ -19,7 +19,7 @@ from rnn_profiler_magic.frameworks.keras.cudnn import probe
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.fix import padding
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
-from rnn_profiler_magic.frameworks.keras.keras_subject import KerasSubject
+from rnn_profiler_magic.frameworks.keras.subject import KerasSubject
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.verify import differences
 from rnn_profiler_magic.verify.differences import Difference

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import expressions, faults, nests
 from rnn_profiler_magic.crossing import sandbox
-from rnn_profiler_magic.frameworks.keras import feeds, keras_subject, model_tree
+from rnn_profiler_magic.frameworks.keras import feeds, model_tree, subject
 from rnn_profiler_magic.frameworks.keras.cudnn import padding_effects, probe
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
@@ -62,8 +62,8 @@ def _failure(flavour: Flavour, model: Any, feed: Feed, source: Any) -> str | Non
     if inputs is None:
         return None
     try:
-        with keras_subject.without_a_trace(flavour):
-            keras_subject.copy_of(flavour, model)(inputs)
+        with subject.without_a_trace(flavour):
+            subject.copy_of(flavour, model)(inputs)
     except Exception as error:
         # A model with a train_step of its own needs no `call`, and a copy may lack something.
         is_telling = not isinstance(error, NotImplementedError) and "could not cross" not in str(

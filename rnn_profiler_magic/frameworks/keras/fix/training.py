@@ -11,7 +11,7 @@ import numpy as np
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.frameworks.keras import feeds, model_tree
 from rnn_profiler_magic.frameworks.keras.fix import optimizer_state
-from rnn_profiler_magic.frameworks.keras.keras_subject import KerasSubject
+from rnn_profiler_magic.frameworks.keras.subject import KerasSubject
 from rnn_profiler_magic.verify import differences
 from rnn_profiler_magic.verify.subject import Weight
 

@@ -12,7 +12,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.frameworks.keras.fix import training
 from rnn_profiler_magic.frameworks.keras.fix.training import STEPS, Trained
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
-from rnn_profiler_magic.frameworks.keras.keras_subject import KerasSubject
+from rnn_profiler_magic.frameworks.keras.subject import KerasSubject
 from rnn_profiler_magic.verify import differences, pairing
 from rnn_profiler_magic.verify.differences import Difference
 from rnn_profiler_magic.verify.pairing import Pairing

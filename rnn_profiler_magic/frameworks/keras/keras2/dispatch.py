@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.patching import patched
-from rnn_profiler_magic.frameworks.keras.keras2 import legacy_cudnn, private
+from rnn_profiler_magic.frameworks.keras.keras2 import legacy_cudnn, private_module
 from rnn_profiler_magic.frameworks.keras.on_tensorflow.dispatch import TensorFlowDispatch
 
 
@@ -22,15 +22,15 @@ class Keras2Dispatch(TensorFlowDispatch):
         def trace_only(function: Any, *args: Any, **options: Any) -> Any:
             return function.get_concrete_function(*args, **options)  # gradients take seconds
 
-        utils = private.module(self.keras, "layers.rnn.gru_lstm_utils")
+        utils = private_module(self.keras, "layers.rnn.gru_lstm_utils")
         with patched(utils, "function_register", trace_only), self.watching_cudnn_ops(on_cudnn):
             yield
 
     @contextlib.contextmanager
     def without_cudnn(self) -> Iterator[None]:
-        utils = private.module(self.keras, "layers.rnn.gru_lstm_utils")
-        lstm = private.module(self.keras, "layers.rnn.cudnn_lstm").CuDNNLSTM
-        gru = private.module(self.keras, "layers.rnn.cudnn_gru").CuDNNGRU
+        utils = private_module(self.keras, "layers.rnn.gru_lstm_utils")
+        lstm = private_module(self.keras, "layers.rnn.cudnn_lstm").CuDNNLSTM
+        gru = private_module(self.keras, "layers.rnn.cudnn_gru").CuDNNGRU
         with (
             patched(utils, "is_cudnn_supported_inputs", lambda *_: False),
             patched(lstm, "_process_batch", legacy_cudnn.process_batch),

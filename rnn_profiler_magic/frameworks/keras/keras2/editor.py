@@ -10,7 +10,7 @@ import tensorflow as tf
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.frameworks.keras import model_tree
 from rnn_profiler_magic.frameworks.keras.flavours.editor import Editor, Replacements
-from rnn_profiler_magic.frameworks.keras.keras2 import legacy_cudnn, private
+from rnn_profiler_magic.frameworks.keras.keras2 import legacy_cudnn, private_module
 
 
 class Keras2Editor(Editor):
@@ -73,7 +73,7 @@ class Keras2Editor(Editor):
             config.config["jit_compile"] = False
 
     def use_mixed_precision(self, model: Any) -> None:
-        autocast = private.module(
+        autocast = private_module(
             self.keras, "mixed_precision.autocast_variable"
         ).create_autocast_variable
         for layer in model._flatten_layers():

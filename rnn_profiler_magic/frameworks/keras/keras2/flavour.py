@@ -7,11 +7,27 @@ from typing import Any
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.keras2.dispatch import Keras2Dispatch
 from rnn_profiler_magic.frameworks.keras.keras2.editor import Keras2Editor
-from rnn_profiler_magic.frameworks.keras.keras2.gauges import Keras2Gauges
-from rnn_profiler_magic.frameworks.keras.on_tensorflow.calls import TensorFlowCallSigns
-from rnn_profiler_magic.frameworks.keras.on_tensorflow.devices import TensorFlowDevices
+from rnn_profiler_magic.frameworks.keras.on_tensorflow.flavour import (
+    TensorFlowCallSigns,
+    TensorFlowDevices,
+)
+from rnn_profiler_magic.frameworks.keras.on_tensorflow.gauges import TensorFlowGauges
 from rnn_profiler_magic.frameworks.keras.on_tensorflow.passes import TensorFlowPasses
 from rnn_profiler_magic.frameworks.tensorflow.op_session import TensorFlowOpSession
+
+
+class Keras2Gauges(TensorFlowGauges):
+    def is_awaited_by(self, callbacks: Any) -> bool:
+        has_hooks = getattr(callbacks, "_should_call_train_batch_hooks", False)
+        return has_hooks and not getattr(callbacks, "_batch_hooks_support_tf_logs", True)
+
+    def samples_seen(self) -> int | None:
+        mean = getattr(self._model.compiled_loss, "_total_loss_mean", None)
+        return None if mean is None else int(mean.count.numpy())
+
+    def steps_per_call(self) -> int:
+        steps = getattr(self._model, "_steps_per_execution", None)
+        return 1 if steps is None else int(steps.numpy())
 
 
 def assemble(keras: Any) -> Flavour:

@@ -22,13 +22,13 @@ from rnn_profiler_magic.common.recipe import (
     set_attributes,
 )
 from rnn_profiler_magic.frameworks.keras import shared_objects
-from rnn_profiler_magic.frameworks.keras.keras2 import private
+from rnn_profiler_magic.frameworks.keras.keras2 import private_module
 
 _PACKAGE = "tf_keras" if "tf_keras" in sys.modules else "keras"
 keras = importlib.import_module(_PACKAGE)
 
 
-_private = functools.partial(private.module, keras)
+_private = functools.partial(private_module, keras)
 _backend = _private("backend")
 _policy = _private("mixed_precision.policy")
 _autocast = _private("mixed_precision.autocast_variable")

@@ -13,7 +13,7 @@ import jax
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.patching import closure_members, patched
 from rnn_profiler_magic.frameworks.jax import memory
-from rnn_profiler_magic.frameworks.keras.keras3.gauges import Keras3Gauges
+from rnn_profiler_magic.frameworks.keras.keras3.flavour import Keras3Gauges
 from rnn_profiler_magic.seam.gauges import GpuMemory
 
 

@@ -11,7 +11,6 @@ import inspect
 import types
 from typing import Any
 
-import keras
 import tensorflow as tf
 from tensorflow.python.framework import config
 
@@ -22,7 +21,7 @@ from rnn_profiler_magic.frameworks.keras.keras3.dispatch import rnn_module
 _NOTE = "_rnnprofile_xla"  # on the model's compile config, which the next compile replaces
 
 
-def watch_compile() -> contextlib.AbstractContextManager[None]:
+def watch_compile(keras: Any) -> contextlib.AbstractContextManager[None]:
     return wrapped(keras.Model, "compile", _noting)
 
 
@@ -64,6 +63,8 @@ def _would_be_on(model: Any, request: bool | str) -> bool:
 
 
 def _expects_cudnn(layer: Any) -> bool:
+    import keras  # Keras 2 imports this file too, and must not load Keras 3.
+
     if not isinstance(layer, keras.layers.LSTM | keras.layers.GRU) or not layer.use_cudnn:
         return False
     rnn, cell = rnn_module("tensorflow"), layer.cell

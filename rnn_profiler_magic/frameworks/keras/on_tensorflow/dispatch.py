@@ -16,6 +16,7 @@ from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.patching import patched
 from rnn_profiler_magic.frameworks.keras.flavours.dispatch import Dispatch, MaskReader
 from rnn_profiler_magic.frameworks.keras.keras3.dispatch import Keras3Dispatch, rnn_module
+from rnn_profiler_magic.frameworks.keras.on_tensorflow import auto_xla
 from rnn_profiler_magic.frameworks.tensorflow.objects import placement
 
 _CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
@@ -92,8 +93,6 @@ class Keras3TensorFlowDispatch(TensorFlowDispatch, Keras3Dispatch):
             yield
 
     def xla_forbids_cudnn(self, model: Any) -> bool:
-        from rnn_profiler_magic.frameworks.keras.on_tensorflow import auto_xla  # it imports Keras 3
-
         return auto_xla.is_on_with_a_gpu(model)
 
     def without_cudnn(self) -> Any:

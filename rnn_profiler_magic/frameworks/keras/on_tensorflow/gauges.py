@@ -14,7 +14,7 @@ from tensorflow.python.data.ops import iterator_ops, optional_ops
 
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.patching import closure_members, patched
-from rnn_profiler_magic.frameworks.keras.keras3.gauges import Keras3Gauges
+from rnn_profiler_magic.frameworks.keras.keras3.flavour import Keras3Gauges
 from rnn_profiler_magic.frameworks.tensorflow import memory
 from rnn_profiler_magic.seam.gauges import Gauges, GpuMemory
 

@@ -6,19 +6,45 @@ import contextlib
 from typing import Any
 
 import keras
+import torch
 
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.frameworks.keras import model_tree
-from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
-from rnn_profiler_magic.frameworks.keras.keras3.gauges import Keras3Gauges
-from rnn_profiler_magic.frameworks.keras.on_torch.calls import TorchCallSigns
+from rnn_profiler_magic.frameworks.keras.flavours.flavour import CallSigns, Flavour
+from rnn_profiler_magic.frameworks.keras.keras3.flavour import Keras3Editor, Keras3Gauges
 from rnn_profiler_magic.frameworks.keras.on_torch.dispatch import TorchDispatch
-from rnn_profiler_magic.frameworks.keras.on_torch.editor import Keras3TorchEditor
 from rnn_profiler_magic.frameworks.torch.devices import TorchDevices
 from rnn_profiler_magic.frameworks.torch.gauges import TorchGauges
 from rnn_profiler_magic.frameworks.torch.op_session import TorchOpSession
 from rnn_profiler_magic.frameworks.torch.passes import TorchPasses
 from rnn_profiler_magic.seam.op_session import OpProfile
+
+
+class TorchCallSigns(CallSigns):
+    gradients = ((torch.autograd, "backward"), (torch.autograd, "grad"))
+
+    def __init__(self, *optimizers: Any) -> None:
+        self.updates = tuple((cls, "apply") for cls in optimizers)
+
+    def is_traced(self, tensor: Any) -> bool:
+        return bool(torch.compiler.is_compiling() or getattr(tensor, "is_meta", False))
+
+    def may_train(self) -> bool:
+        return bool(torch.is_grad_enabled())
+
+    def watch_updates(self, on_update: Any) -> Any:
+        from torch.optim.optimizer import register_optimizer_step_post_hook
+
+        return register_optimizer_step_post_hook(lambda *_: on_update())
+
+
+class Keras3TorchEditor(Keras3Editor):
+    def settle(self, model: Any) -> None:
+        """Each layer lists its weights for torch, and `zero_grad` reaches only those listed."""
+        super().settle(model)
+        for layer in model._flatten_layers():
+            if layer.built:
+                layer._track_variables()
 
 
 class _Gauges(TorchGauges, Keras3Gauges):

@@ -14,7 +14,7 @@ from rnn_profiler_magic.frameworks.keras.snapshots import optimizers, weights_fi
 from rnn_profiler_magic.frameworks.keras.snapshots.fit_state import FitState, History
 from rnn_profiler_magic.frameworks.keras.snapshots.weights_file import Description
 from rnn_profiler_magic.record.events import SnapshotSaved
-from rnn_profiler_magic.snapshots import file_names, randomness
+from rnn_profiler_magic.snapshots import randomness, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.snapshots.origin import Origin
 
@@ -25,7 +25,7 @@ class Checkpointer:
     """One for each cell. Its fits share one file and one schedule."""
 
     def __init__(self, snapshots: CellSnapshots) -> None:
-        self._path = snapshots.path_of(file_names.KERAS) if snapshots.are_taken else None
+        self._path = snapshots.path_of(writer.KERAS_FILE) if snapshots.are_taken else None
         self.writer = snapshots.writer
         self._origins: weakref.WeakKeyDictionary[Any, list[Origin]] = weakref.WeakKeyDictionary()
         self._were_unbuilt: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

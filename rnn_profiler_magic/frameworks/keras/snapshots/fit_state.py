@@ -12,7 +12,7 @@ import numpy as np
 
 from rnn_profiler_magic.common import digests, nests
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
-from rnn_profiler_magic.frameworks.keras.snapshots import csv_logs
+from rnn_profiler_magic.frameworks.keras.snapshots import continuing
 from rnn_profiler_magic.frameworks.keras.snapshots.work import Work
 from rnn_profiler_magic.snapshots import randomness
 from rnn_profiler_magic.snapshots.origin import Origin
@@ -72,7 +72,7 @@ class FitState:
 
     def logs_continued(self, callbacks: Sequence[Any]) -> contextlib.AbstractContextManager[None]:
         epochs_done = max(self.history["epoch"], default=-1) + 1
-        return csv_logs.continued(self.flavour.keras, callbacks, epochs_done)
+        return continuing.csv_logs(self.flavour.keras, callbacks, epochs_done)
 
     def restore_generators(self) -> None:
         """Last of all, since setting up a fit may draw from them."""

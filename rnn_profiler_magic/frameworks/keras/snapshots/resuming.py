@@ -14,7 +14,7 @@ from rnn_profiler_magic.frameworks.keras.snapshots.fit_state import FitState
 from rnn_profiler_magic.frameworks.keras.snapshots.matching import Matcher
 from rnn_profiler_magic.frameworks.keras.snapshots.weights_file import Description
 from rnn_profiler_magic.record.events import Resumed
-from rnn_profiler_magic.snapshots import file_names, randomness
+from rnn_profiler_magic.snapshots import randomness, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
 
 
@@ -31,7 +31,7 @@ class Resumer:
         if self._snapshots.resumed_folder and has_trained and fit.flavour.draws_to_build:
             # A first fit in a process draws a batch. In an unbroken run this was not the first.
             fit.saved_generators = randomness.read_generators()
-        if self._is_over or not self._snapshots.candidates([file_names.KERAS]):
+        if self._is_over or not self._snapshots.candidates([writer.KERAS_FILE]):
             return False
         try:
             return self._resume(fit, call, feed)
@@ -105,7 +105,7 @@ class Resumer:
 
         if self._matcher is not None:
             return attempt([])
-        number = self._snapshots.first_that_fits([file_names.KERAS], attempt)
+        number = self._snapshots.first_that_fits([writer.KERAS_FILE], attempt)
         self._is_over = self._matcher is None
         return number
 

@@ -18,7 +18,7 @@ from rnn_profiler_magic.frameworks.keras.cudnn import surveying
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.replay import captured_fit
-from rnn_profiler_magic.frameworks.keras.snapshots import shuffling, work
+from rnn_profiler_magic.frameworks.keras.snapshots import continuing, work
 from rnn_profiler_magic.frameworks.keras.snapshots.checkpointer import Checkpointer
 from rnn_profiler_magic.frameworks.keras.snapshots.fit_state import FitState
 from rnn_profiler_magic.frameworks.keras.snapshots.resuming import Resumer
@@ -95,7 +95,7 @@ class Fit:
             loop.listeners.append(self._op_profiler)
         loop.listeners += [snapshots, _NanCheck(data[0])]
         skipped_epochs = call.arguments.get("initial_epoch", 0) - first_epoch
-        with loop.running(), shuffling.as_after(skipped_epochs):
+        with loop.running(), continuing.shuffling_as_after(skipped_epochs):
             history = fit(*call.args, **call.kwargs)
         return self._state.with_full_history(history)
 

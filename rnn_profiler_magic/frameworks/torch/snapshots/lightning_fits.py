@@ -21,7 +21,7 @@ from rnn_profiler_magic.common.errors import ResumeRefused, Unsupported
 from rnn_profiler_magic.common.patching import wrapped
 from rnn_profiler_magic.frameworks.torch.snapshots import lightning_loop, lightning_work, state_file
 from rnn_profiler_magic.record.events import NotResumable, Resumed, SnapshotSaved
-from rnn_profiler_magic.snapshots import file_names, randomness
+from rnn_profiler_magic.snapshots import randomness, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
 from rnn_profiler_magic.snapshots.writer import write_whole
 
@@ -68,7 +68,7 @@ class _Fit:
 
     def run(self, fit: Callable[..., Any]) -> Any:
         snapshots = self._snapshots
-        snapshots.first_that_fits([file_names.LIGHTNING], self._resume_from)
+        snapshots.first_that_fits([writer.LIGHTNING_FILE], self._resume_from)
         with contextlib.ExitStack() as stack:
             with faults.contained("Lightning's fit gets no snapshots", snapshots.recorder.note):
                 hooks = self._epoch_begins, self._step_ended, self._epoch_ended
@@ -101,7 +101,7 @@ class _Fit:
         self._call.arguments["ckpt_path"], self._resumed = path, facts
         self._snapshots.resumed(Resumed(0.0, path, 0, facts["epochs"], facts["steps"], "lightning"))
         self._snapshots.carry_over(Path(path))
-        self._snapshots.used.add(file_names.LIGHTNING)
+        self._snapshots.used.add(writer.LIGHTNING_FILE)
 
     def _epoch_begins(self) -> None:
         self._step_at_epoch = self._trainer.global_step
@@ -155,7 +155,7 @@ class _Fit:
                     for x in lightning_loop.loader_generators(trainer)
                 ],
             }
-            path = snapshots.path_of(file_names.LIGHTNING)
+            path = snapshots.path_of(writer.LIGHTNING_FILE)
             self._held = (
                 checkpoint,
                 SnapshotSaved(0.0, path, 0, trainer.current_epoch, steps, maker="lightning"),

@@ -26,7 +26,7 @@ from rnn_profiler_magic.frameworks.torch import modules
 from rnn_profiler_magic.frameworks.torch.cudnn import dispatch, sightings
 from rnn_profiler_magic.frameworks.torch.devices import TorchDevices
 from rnn_profiler_magic.frameworks.torch.objects import SCALER
-from rnn_profiler_magic.frameworks.torch.snapshots.torch_snapshots import TorchSnapshots
+from rnn_profiler_magic.frameworks.torch.snapshots.plain_loops import TorchSnapshots
 from rnn_profiler_magic.frameworks.torch.watching import hooks
 from rnn_profiler_magic.frameworks.torch.watching.peers import PeerClock
 from rnn_profiler_magic.frameworks.torch.watching.subjects import Group, Setting, TorchModel

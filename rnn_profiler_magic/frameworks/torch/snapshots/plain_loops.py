@@ -18,7 +18,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.frameworks.torch.snapshots import epochs, state_file
 from rnn_profiler_magic.record.events import SnapshotSaved
-from rnn_profiler_magic.snapshots import callers, file_names
+from rnn_profiler_magic.snapshots import callers, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.snapshots.writer import write_whole
 
@@ -103,7 +103,7 @@ class TorchSnapshots(Listener):
             facts = {"steps": step, "epoch": epoch if type(epoch) is int else None, **generators}
             image, path = (
                 state_file.image_of(holders, facts),
-                self._snapshots.path_of(file_names.TORCH),
+                self._snapshots.path_of(writer.TORCH_FILE),
             )
             source = state_file.loading_source(path, named, generators)
             if others := holders.keys() - named:
