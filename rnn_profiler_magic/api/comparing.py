@@ -9,7 +9,7 @@ from typing import Any
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import faults, own_work, words
-from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.findings import speedups
 from rnn_profiler_magic.seam import models
 from rnn_profiler_magic.verify import comparison
 from rnn_profiler_magic.verify.comparison import Compared
@@ -54,8 +54,8 @@ class ModelComparison(Displayable):
             return f"Not the same: {self._first_difference(found)}.{cure}"
         if self.speedup is None or self.speedup_range is None:
             return "The same outputs and gradients."
-        is_clear = variants.direction(self.speedup, self.speedup_range)
-        speed = variants.in_words(self.speedup, self.speedup_range)
+        is_clear = speedups.direction(self.speedup, self.speedup_range)
+        speed = speedups.in_words(self.speedup, self.speedup_range)
         return f"The same outputs and gradients, and {speed if is_clear else 'as fast'}."
 
     def _first_difference(self, found: Compared) -> str:

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import document
-from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
-from rnn_profiler_magic.findings import rules
+from rnn_profiler_magic.findings import rules, speedups
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
@@ -136,9 +135,9 @@ class Run(_WithPlots):
         ]
 
     @property
-    def comparison(self) -> list[variants.Comparison]:
+    def comparison(self) -> list[speedups.Comparison]:
         """What --compare measured."""
-        return variants.compare(self._record.all(e.Measured))
+        return speedups.compare(self._record.all(e.Measured))
 
     @property
     def environment(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from rnn_profiler_magic.compare.replay_job import ReplayJob
 from rnn_profiler_magic.compare.variants import AUTO, Variant
 from rnn_profiler_magic.crashes.causes import NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import explain
-from rnn_profiler_magic.findings import rules
+from rnn_profiler_magic.findings import rules, speedups
 from rnn_profiler_magic.guard.messages import CapturedFit, Replayed, RunReplay
 from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.guard.parent.guard import Conditions
@@ -109,7 +109,7 @@ class Comparer:
             if tried.status != "ok":
                 break
             gain = statistics.median(tried.rates) / statistics.median(best.rates) if best else 2.0
-            misses = 0 if gain > 1 + variants.NOISE_FLOOR else misses + 1
+            misses = 0 if gain > 1 + speedups.NOISE_FLOOR else misses + 1
             best, size = best if misses else tried, 2 * size
         if best is None:
             self._add(variant, "skipped", "no larger batch fits the data and the memory")

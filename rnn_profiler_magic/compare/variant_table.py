@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.findings import speedups
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 
@@ -15,7 +16,7 @@ _TONES: dict[str | None, d.Tone] = {"faster": "good", "slower": "bad", None: "pl
 
 
 def blocks(summary: Summary) -> Iterator[d.Block]:
-    rows = variants.compare(summary.record.all(e.Measured))
+    rows = speedups.compare(summary.record.all(e.Measured))
     if not rows:
         return
     yield d.Heading("Measured variants")
@@ -46,7 +47,7 @@ def blocks(summary: Summary) -> Iterator[d.Block]:
         for x in rows
         if x.speedup
         and x.speedup_range
-        and variants.direction(x.speedup, x.speedup_range) == "faster"
+        and speedups.direction(x.speedup, x.speedup_range) == "faster"
     ]
     if gains and summary.fits:
         best = max(gains, key=lambda row: (row.speedup, "auto" not in row.variant))
@@ -54,12 +55,12 @@ def blocks(summary: Summary) -> Iterator[d.Block]:
         yield d.Verbatim(variants.source(variants.parse(best.variant), summary.fits[0]))
 
 
-def _variant_row(row: variants.Comparison, fastest: float) -> list[d.Cell]:
+def _variant_row(row: speedups.Comparison, fastest: float) -> list[d.Cell]:
     speed: d.Cell = words.MISSING
     difference = words.MISSING
     if row.speedup and row.speedup_range:
         text = f"{row.speedup:.2f}× ({row.speedup_range[0]:.2f}–{row.speedup_range[1]:.2f})"
-        tone = _TONES[variants.direction(row.speedup, row.speedup_range)]
+        tone = _TONES[speedups.direction(row.speedup, row.speedup_range)]
         speed = d.Bar(text, [row.speedup / fastest], tone)
     if row.changes_maths:
         difference = "changes the maths"

@@ -1,24 +1,19 @@
-"""The variants of --compare: what they are, when they apply, and what their measurements mean."""
+"""The variants of --compare: what they are, and when they apply."""
 
 from __future__ import annotations
 
 import difflib
 import re
-import statistics
-from dataclasses import dataclass
-from typing import Literal
 
 from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.findings.model_rules import can_cut_into_windows
+from rnn_profiler_magic.findings.speedups import BASELINE
 from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
-from rnn_profiler_magic.record.events import Measured, VariantStatus
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
-BASELINE = "as it is"
 AUTO = 0  # batch=auto
-NOISE_FLOOR = 0.05
 _FLAGS = ("cudnn", "generic", "cpu", "gpu", "xla", "mixed_float16")
 _NUMBERED = ("batch", "steps_per_execution", "window")
 _OPPOSITES = (("cudnn", "generic"), ("cpu", "gpu"), ("cudnn", "cpu"), ("cudnn", "xla"))
@@ -121,68 +116,3 @@ def source(variant: Variant, training: Training) -> str:
         else f"# make batches of {variant.get('batch')}",
     }
     return "\n".join(line for name, line in lines.items() if name in variant)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One variant against the unchanged model, in timesteps trained per second."""
-
-    variant: str
-    status: VariantStatus
-    result: str  # in words
-    speedup: float | None
-    speedup_range: tuple[float, float] | None
-    changes_maths: bool
-    warm_up_s: float | None
-    peak_ram_bytes: int | None
-    peak_gpu_bytes: int | None
-    max_difference: float | None  # in predictions, for variants that keep the maths
-
-
-def compare(measured: list[Measured]) -> list[Comparison]:
-    """The unchanged model is measured first and last, so that drift widens the range."""
-    base = [rate for each in measured if each.variant == BASELINE for rate in each.rates]
-    rows: dict[str, Comparison] = {}
-    for each in measured:
-        rates = base if each.variant == BASELINE else list(each.rates)
-        speedup, spread, result = None, None, f"{each.status}: {each.detail}"
-        if rates and base and min(base + rates) > 0:
-            speedup = statistics.median(rates) / statistics.median(base)
-            (low, high), (base_low, base_high) = _middle(rates), _middle(base)
-            spread = (low / base_high, high / base_low)
-            result = "the reference" if each.variant == BASELINE else in_words(speedup, spread)
-            result += f"; {each.detail}" if each.detail else ""
-        row = Comparison(
-            variant=each.variant,
-            status=each.status,
-            result=result,
-            speedup=speedup,
-            speedup_range=spread,
-            changes_maths=each.changes_maths,
-            warm_up_s=each.warm_up_s,
-            peak_ram_bytes=each.peak_ram_bytes,
-            peak_gpu_bytes=each.peak_gpu_bytes,
-            max_difference=each.max_difference,
-        )
-        if each.variant != BASELINE or BASELINE not in rows:
-            rows[each.variant] = row
-    return list(rows.values())
-
-
-def _middle(rates: list[float]) -> tuple[float, float]:
-    """All rounds but the slowest and the fastest tenth."""
-    ordered, cut = sorted(rates), round(len(rates) / 10)
-    return ordered[cut], ordered[-1 - cut]
-
-
-def direction(speedup: float, spread: tuple[float, float]) -> Literal["faster", "slower"] | None:
-    """None for a difference within the noise."""
-    if spread[0] <= 1 <= spread[1] or abs(speedup - 1) < NOISE_FLOOR:
-        return None
-    return "faster" if speedup > 1 else "slower"
-
-
-def in_words(speedup: float, spread: tuple[float, float]) -> str:
-    change = direction(speedup, spread)
-    factor = max(speedup, 1 / speedup)
-    return f"{factor:.{int(factor < 10)}f} times {change}" if change else "no difference"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
-from rnn_profiler_magic.compare import variants
 from rnn_profiler_magic.findings import (
     calling_rules,
     gpu_rules,
     health_rules,
     kernel_rules,
     model_rules,
+    speedups,
     time_rules,
 )
 from rnn_profiler_magic.findings.finding import Finding
@@ -54,11 +54,11 @@ def of_training(summary: Summary, training: Training) -> list[Finding]:
         return [wording.reworded(finding, training) for finding in found]
     if training.first_fit != 1:  # only that one is captured for --compare
         return found
-    measured = {row.variant: row for row in variants.compare(summary.record.all(e.Measured))}
+    measured = {row.variant: row for row in speedups.compare(summary.record.all(e.Measured))}
     return [_with_gain(finding, measured.get(finding.variant or "")) for finding in found]
 
 
-def _with_gain(finding: Finding, row: variants.Comparison | None) -> Finding:
+def _with_gain(finding: Finding, row: speedups.Comparison | None) -> Finding:
     if row is None or row.speedup is None:
         return finding
     return dataclasses.replace(

@@ -8,8 +8,7 @@ import records
 from places import ROOT
 from records import GIB, layer
 
-from rnn_profiler_magic.compare import variants
-from rnn_profiler_magic.findings import rules
+from rnn_profiler_magic.findings import rules, speedups
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import MaskScan, Padding
 
@@ -430,5 +429,5 @@ def test_observed_needs_executed_ops(facts, cost, stray_cudnn, expected):
     ],
 )
 def test_a_difference_inside_the_noise_is_no_difference(rates, result):
-    measured = [records.measured(variants.BASELINE, 99, 100, 101), records.measured("xla", *rates)]
-    assert variants.compare(measured)[1].result == result
+    measured = [records.measured(speedups.BASELINE, 99, 100, 101), records.measured("xla", *rates)]
+    assert speedups.compare(measured)[1].result == result

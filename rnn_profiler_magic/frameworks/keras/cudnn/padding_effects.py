@@ -8,7 +8,7 @@ from typing import Any
 
 from rnn_profiler_magic.common import expressions, faults, nests
 from rnn_profiler_magic.frameworks.keras.cudnn import predictions
-from rnn_profiler_magic.frameworks.keras.cudnn.predictions import Predictions, Sample
+from rnn_profiler_magic.frameworks.keras.cudnn.predictions import Predictions, TrialRows
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
 from rnn_profiler_magic.frameworks.keras.fix import edits
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
@@ -37,7 +37,7 @@ def added_to(
 
 
 def _with_right_padding(
-    survey: Survey, flavour: Flavour, model: Any, sample: Sample, padded: Sample
+    survey: Survey, flavour: Flavour, model: Any, sample: TrialRows, padded: TrialRows
 ) -> Survey:
     """The layers that only their masks keep off cuDNN get it then."""
     mended = replace(survey, layers=tuple(replace(x, mask_scans=()) for x in survey.layers))
@@ -61,7 +61,7 @@ def _with_moves_on_cudnn(
     sample = predictions.sample_of(flavour, model, looked_at, survey) if paths else None
     if sample is None:
         return survey
-    sample = Sample(predictions.right_padded(sample, survey).inputs)
+    sample = TrialRows(predictions.right_padded(sample, survey).inputs)
     before = Predictions(flavour, model, sample, survey, is_profiled=True)
     moves = {path: before.moved_on_gpu(model, sample, {*on_cudnn, path}) for path in paths}
     large = {path: min(x.largest, _LARGEST) for path, x in moves.items() if not x.is_noise}
@@ -69,7 +69,7 @@ def _with_moves_on_cudnn(
     return replace(survey, layers=layers)
 
 
-def _with_variables(survey: Survey, feed: Feed, padded: Sample) -> Survey:
+def _with_variables(survey: Survey, feed: Feed, padded: TrialRows) -> Survey:
     """Names the arrays that `pad_right` must be given. It cannot mend a stream of batches."""
     if feed.arrays is None or not padded.moved_inputs:
         return survey

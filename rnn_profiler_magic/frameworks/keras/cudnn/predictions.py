@@ -29,7 +29,7 @@ _ROWS, _MADE_UP_ROWS = 64, 8
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrialRows:
     inputs: Any
     targets: Any = None
     is_made_up: bool = False
@@ -41,7 +41,7 @@ class Sample:
 
 def sample_of(
     flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], survey: Survey
-) -> Sample | None:
+) -> TrialRows | None:
     """Rows of the data, or made-up ones. If the model has masks, some of them are padded."""
     feed, source = looked_at[0] if looked_at else (None, None)
     specs = probe.input_specs(flavour, model, feed)
@@ -57,11 +57,11 @@ def sample_of(
         sample = _rows_of(feed, count or _ROWS, bad_rows)
     if sample is None:
         inputs = nests.map_nest(lambda x: _made_up(model, x, count or _MADE_UP_ROWS), specs)
-        sample = Sample(inputs, is_made_up=True)
+        sample = TrialRows(inputs, is_made_up=True)
     return _with_padding(sample, survey)
 
 
-def _rows_of(feed: Feed, count: int, including: Sequence[int]) -> Sample | None:
+def _rows_of(feed: Feed, count: int, including: Sequence[int]) -> TrialRows | None:
     if (inputs := feed.some_rows(count, including)) is None:
         return None
     targets = None
@@ -69,7 +69,7 @@ def _rows_of(feed: Feed, count: int, including: Sequence[int]) -> Sample | None:
         batches = tuple(x[1:2] for x in feed.batches if isinstance(x, tuple) and len(x) > 1)
         of_targets = dataclasses.replace(feed, arrays=feed.targets, batches=batches)
         targets = of_targets.some_rows(count, including)
-    return Sample(inputs, targets)
+    return TrialRows(inputs, targets)
 
 
 def _made_up(model: Any, spec: nests.Spec, rows: int) -> Any:
@@ -85,7 +85,7 @@ def _made_up(model: Any, spec: nests.Spec, rows: int) -> Any:
     return ones
 
 
-def _padding_values(sample: Sample, survey: Survey) -> dict[int, Any]:
+def _padding_values(sample: TrialRows, survey: Survey) -> dict[int, Any]:
     """By position among the inputs, for those that are as long as the masked sequences."""
     lengths = {layer.timesteps for layer in survey.layers if layer.masked}
     return {
@@ -95,7 +95,7 @@ def _padding_values(sample: Sample, survey: Survey) -> dict[int, Any]:
     }
 
 
-def _with_padding(sample: Sample, survey: Survey) -> Sample:
+def _with_padding(sample: TrialRows, survey: Survey) -> TrialRows:
     """Data that is sorted by length may have given only full rows. Then every other one is cut."""
     values, leaves = _padding_values(sample, survey), nests.leaves(sample.inputs)
     if not all(padding.real_timesteps(leaves[n], value).all() for n, value in values.items()):
@@ -107,7 +107,7 @@ def _with_padding(sample: Sample, survey: Survey) -> Sample:
     return dataclasses.replace(sample, inputs=_nested_like(sample.inputs, leaves))
 
 
-def right_padded(sample: Sample, survey: Survey) -> Sample:
+def right_padded(sample: TrialRows, survey: Survey) -> TrialRows:
     leaves, origins = nests.leaves(sample.inputs), None
     moved: list[int] = []
     for position, value in _padding_values(sample, survey).items():
@@ -117,7 +117,7 @@ def right_padded(sample: Sample, survey: Survey) -> Sample:
             origins = origins if moved else np.argsort(~is_real, axis=1, kind="stable")
             moved.append(position)
     inputs = _nested_like(sample.inputs, leaves)
-    return Sample(inputs, None, sample.is_made_up, tuple(moved), origins)
+    return TrialRows(inputs, None, sample.is_made_up, tuple(moved), origins)
 
 
 def _nested_like(nest: Any, leaves: list[Any]) -> Any:
@@ -145,7 +145,7 @@ class Predictions:
         self,
         flavour: Flavour,
         model: Any,
-        sample: Sample,
+        sample: TrialRows,
         survey: Survey,
         is_profiled: bool = False,
     ) -> None:
@@ -154,18 +154,18 @@ class Predictions:
         self.on_cudnn = frozenset(differing_on_cudnn(survey))
         self._references: dict[frozenset[str], Reference] = {}
 
-    def moved_by(self, model: Any, sample: Sample, on_cudnn: Collection[str]) -> Difference:
+    def moved_by(self, model: Any, sample: TrialRows, on_cudnn: Collection[str]) -> Difference:
         """The larger of the moves on a CPU and on a GPU, where `on_cudnn` holds for the model."""
         on_cpu = self._moved(frozenset(), model, sample, frozenset())
         if not (on_cudnn or self.on_cudnn):
             return on_cpu
         return differences.worst(on_cpu, self.moved_on_gpu(model, sample, on_cudnn))
 
-    def moved_on_gpu(self, model: Any, sample: Sample, on_cudnn: Collection[str]) -> Difference:
+    def moved_on_gpu(self, model: Any, sample: TrialRows, on_cudnn: Collection[str]) -> Difference:
         return self._moved(self.on_cudnn, model, sample, frozenset(on_cudnn))
 
     def _moved(
-        self, before: frozenset[str], model: Any, sample: Sample, after: frozenset[str]
+        self, before: frozenset[str], model: Any, sample: TrialRows, after: frozenset[str]
     ) -> Difference:
         if before not in self._references:
             self._references[before] = Reference(self._subject(self._model, before))

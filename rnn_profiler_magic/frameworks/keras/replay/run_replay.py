@@ -68,7 +68,7 @@ def _fixed(flavour: Flavour, model: Any, data: Any, batch_size: int, change_math
         raise Unsupported(f"fix() made no edit. {' '.join(fixed.skipped.values())}")
     if fixed.needs_right_padding:
         data = (
-            predictions.right_padded(predictions.Sample(data[0]), fixed.survey).inputs,
+            predictions.right_padded(predictions.TrialRows(data[0]), fixed.survey).inputs,
             *data[1:],
         )
     return fixed.model, data
