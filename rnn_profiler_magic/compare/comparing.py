@@ -12,19 +12,19 @@ import numpy as np
 from rnn_profiler_magic.common.job_terms import CELL
 from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.compare import variants
-from rnn_profiler_magic.compare.replay_job import ReplayJob
 from rnn_profiler_magic.compare.variants import AUTO, Variant
 from rnn_profiler_magic.crashes.causes import NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import explain
 from rnn_profiler_magic.findings import rules, speedups
-from rnn_profiler_magic.guard.messages import CapturedFit, Replayed, RunReplay
+from rnn_profiler_magic.guard.messages import CapturedFit, ForJob, Replayed, RunReplay
 from rnn_profiler_magic.guard.parent import device_choice
-from rnn_profiler_magic.guard.parent.guard import Conditions
+from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
+from rnn_profiler_magic.guard.parent.launch import Preparation
 from rnn_profiler_magic.guard.parent.supervisor import Limits
-from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
+from rnn_profiler_magic.seam import frameworks
 from rnn_profiler_magic.telemetry.sampler import Sampler
 
 SUGGESTED_SECONDS = 60
@@ -45,16 +45,22 @@ def warn_before_training(record: Record, names: list[str]) -> list[str]:
 
 class Comparer:
     def __init__(
-        self, record: Record, captured: CapturedFit, options: RunOptions, fault_log_path: str | None
+        self,
+        record: Record,
+        captured: CapturedFit,
+        *,
+        device: str,
+        max_memory: int | None,
+        fault_log_path: str | None,
     ) -> None:
-        self._record, self._captured, self._device = record, captured, options.device
+        self._record, self._captured, self._device = record, captured, device
         self._fault_log_path = fault_log_path
         self._summary = Summary(record)
         self._training = self._summary.fits[0]
         self._reference: list[Any] | None = None
         self._predicts = False
         step_s = (self._training.median_step_s or 0.0) + self._training.warm_up_s
-        self._limits = Limits(120 + 20 * step_s, options.max_memory)
+        self._limits = Limits(120 + 20 * step_s, max_memory)
 
     def run(self, names: list[str]) -> None:
         deadline = None if names else time.monotonic() + SUGGESTED_SECONDS
@@ -160,6 +166,7 @@ class Comparer:
             shipment=dataclasses.replace(
                 captured, surroundings=captured.surroundings.on_devices({**undone, **chosen})
             ),
+            flavour=self._captured.flavour,
             variant=variant,
             change_maths=variants.changes_maths(
                 dict.fromkeys(variant.keys() & {"cudnn"}, 1), self._training
@@ -177,9 +184,24 @@ class Comparer:
             conditions = Conditions(
                 record=own, limits=self._limits, sampler=sampler, devices=chosen
             )
-            return ReplayJob(order=order, environment=self._summary.environment).attempt(conditions)
+            return self._run_child(order, conditions)
         finally:
             sampler.stop()
+
+    def _run_child(self, order: RunReplay, conditions: Conditions) -> Replayed | e.Ended:
+        # The frameworks are taken from the record, because the command line has imported none.
+        preparation = Preparation.like_this_process(conditions.devices).with_frameworks(
+            [name for name in frameworks.PACKAGES if name in self._summary.environment],
+            order.replay_part().import_environment(order.flavour),
+        )
+        with Guard(conditions, preparation) as guard:
+            supervisor = guard.start(order)
+            return supervisor.wait(_reply) or supervisor.ending()
+
+
+def _reply(message: ForJob) -> Replayed | None:
+    """Ignore every message but the result, because a replay shows no output and asks nothing."""
+    return message if isinstance(message, Replayed) else None
 
 
 def _difference(reference: list[Any] | None, predictions: list[Any] | None) -> float | None:

@@ -51,8 +51,9 @@ def blocks(summary: Summary) -> Iterator[d.Block]:
     ]
     if gains and summary.fits:
         best = max(gains, key=lambda row: (row.speedup, "auto" not in row.variant))
-        yield d.Paragraph(f"The fastest was `{best.variant}`. This makes it:")
-        yield d.Verbatim(variants.source(variants.parse(best.variant), summary.fits[0]))
+        if source := variants.source(variants.parse(best.variant), summary.fits[0]):
+            yield d.Paragraph(f"The fastest was `{best.variant}`. This makes it:")
+            yield d.Verbatim(source)
 
 
 def _variant_row(row: speedups.Comparison, fastest: float) -> list[d.Cell]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import difflib
 import re
+from typing import Any
 
-from rnn_profiler_magic.findings import pasting
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.findings.model_rules import can_cut_into_windows
 from rnn_profiler_magic.findings.speedups import BASELINE
-from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
+from rnn_profiler_magic.seam import frameworks
 
 AUTO = 0  # batch=auto
 _FLAGS = ("cudnn", "generic", "cpu", "gpu", "xla", "mixed_float16")
@@ -64,7 +64,7 @@ def why_not(variant: Variant, training: Training, summary: Summary) -> str | Non
     on_gpu = bool(fit.gpus) or ("gpu" in variant and _only_hidden(summary))
     if not on_gpu and variant.keys() & {"gpu", "cudnn", "generic"}:
         return f"it needs a GPU, and {summary.found.problem or fit.why_no_gpu}"
-    if "cudnn" in variant and not (training.survey and planning.offer(training.survey)):
+    if "cudnn" in variant and not _cudnn_edit(training):
         return "no layer falls back for a reason that `fix` can edit"
     if training.is_stateful and variant.keys() & {"batch", "window"}:
         return "the model is stateful, so its rows and their order are fixed"
@@ -85,34 +85,27 @@ def _only_hidden(summary: Summary) -> bool:
 def changes_maths(variant: Variant, training: Training) -> bool:
     if variant.keys() & {"batch", "window", "mixed_float16"}:
         return True
-    offer = planning.offer(training.survey) if "cudnn" in variant and training.survey else None
-    return offer is not None and offer.changes_maths
+    edit = _cudnn_edit(training) if "cudnn" in variant else None
+    return edit is not None and edit.changes_maths
 
 
 def source(variant: Variant, training: Training) -> str:
-    """The code that makes a variant, a line for each of its parts."""
-    model, window = training.names.model, variant.get("window", 1)
-    kept = ((training.fit.input_shape or (0,))[0] or 0) // window * window
-    cuts = [
-        f"{x} = {x}[:, :{kept}].reshape(-1, {window}, *{x}.shape[2:])"
-        for x in dict.fromkeys(pasting.arrays(training))
-    ]
-    offer = planning.offer(training.survey) if training.survey else None
-    generic = source_lines.of_portable(model, target=model)
-    xla = pasting.setting(model, "jit_compile", True)
-    lines = {
-        "cpu": "%%rnnprofile --device cpu",
-        "gpu": "%%rnnprofile --device gpu",
-        "cudnn": offer.line if offer else "",
-        "generic": generic,
-        "xla": f"{generic}\n{xla}" if training.fit.gpus or "gpu" in variant else xla,
-        "mixed_float16": f"{pasting.mixed_precision(training)}  # then build the model again",
-        "steps_per_execution": pasting.setting(
-            model, "steps_per_execution", variant.get("steps_per_execution")
-        ),
-        "window": "\n".join(cuts) + "  # and this length in Input",
-        "batch": f"# in your call of fit, pass batch_size={variant.get('batch')}"
-        if training.fit.data_kind == "arrays"
-        else f"# make batches of {variant.get('batch')}",
-    }
-    return "\n".join(line for name, line in lines.items() if name in variant)
+    """Return the code that makes a variant, or "" if this release does not know the framework."""
+    replay = _replay_part(training)
+    return replay.source(variant, training) if replay else ""
+
+
+def _cudnn_edit(training: Training) -> Any:
+    replay = _replay_part(training)
+    return replay.cudnn_edit(training) if replay else None
+
+
+def _replay_part(training: Training) -> Any:
+    """Return the `replay` part of the framework that ran this fit, or None if it has none.
+
+    Only a survey names the framework. Without one, use the first framework that can replay.
+    """
+    if training.survey is None:
+        return next(filter(None, (x.part("replay") for x in frameworks.FRAMEWORKS)), None)
+    framework = frameworks.of_flavour(training.survey.flavour)
+    return framework.part("replay") if framework else None

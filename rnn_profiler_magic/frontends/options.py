@@ -12,7 +12,7 @@ from typing import Any
 
 from rnn_profiler_magic.common.words import did_you_mean
 from rnn_profiler_magic.compare import variants
-from rnn_profiler_magic.profiling.run_options import RunOptions
+from rnn_profiler_magic.profiling.profiler import RunOptions
 from rnn_profiler_magic.report import export
 
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}

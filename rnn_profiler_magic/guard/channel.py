@@ -1,12 +1,14 @@
-"""Messages between the kernel and its own child, over a pair of pipes."""
+"""Carries messages between the parent and its child, and reads the child's other pipes."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import pickle
 import struct
 import threading
+from collections.abc import Generator, Iterator
 from typing import Any, Generic, TypeVar
 
 _LENGTH = struct.Struct("<Q")
@@ -50,6 +52,18 @@ class Channel(Generic[Sent, Received]):
         if self._reader.readinto(buffer) != len(buffer):
             raise EOFError
         return buffer
+
+
+def read_chunks(fd: int) -> Generator[bytes, None, None]:
+    """Yield the bytes from a pipe as they arrive. Close the pipe once the reading ends."""
+    with open(fd, "rb", buffering=0) as pipe:
+        while data := pipe.read(65536):
+            yield data
+
+
+def read_text(fd: int) -> Iterator[str]:
+    """Yield the text from a pipe as it arrives, even if a character is split between two reads."""
+    return map(codecs.getincrementaldecoder("utf-8")("replace").decode, read_chunks(fd))
 
 
 def _raw_parts(message: Any) -> Any:

@@ -11,6 +11,7 @@ from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.crossing.settings import Surroundings
 from rnn_profiler_magic.crossing.shipment import Arrival, Reply, Shipment
 from rnn_profiler_magic.record.events import Event
+from rnn_profiler_magic.seam import frameworks
 
 
 @dataclass(frozen=True)
@@ -83,14 +84,23 @@ class RunScript:
 class CapturedFit(_WithShipment):
     """A fit's model and data, packed for --compare. The parent passes it on without opening it."""
 
+    flavour: str  # It names the framework that can replay the fit.
+
 
 @dataclass(kw_only=True)
 class RunReplay(_WithShipment):
+    flavour: str
     variant: dict[str, int]  # such as {"xla": 1, "batch": 256}
     change_maths: bool  # as for fix(), which makes the variant "cudnn"
     budget_s: float
     predicts: bool
     fault_log_path: str | None
+
+    def replay_part(self) -> Any:
+        """Return the `replay` part of the framework that captured the fit."""
+        framework = frameworks.of_flavour(self.flavour)
+        assert framework is not None, self.flavour
+        return framework.part("replay")
 
 
 @dataclass(frozen=True)

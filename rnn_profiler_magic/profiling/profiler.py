@@ -9,14 +9,17 @@ import importlib.metadata
 import os
 import platform
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
-from rnn_profiler_magic.common import faults, job_terms
+from rnn_profiler_magic.common import faults, job_terms, words
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.compare import comparing
 from rnn_profiler_magic.crashes import of_run
+from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.crossing import reach
 from rnn_profiler_magic.guard.messages import Outcome, Written
 from rnn_profiler_magic.guard.parent import device_choice
@@ -26,12 +29,10 @@ from rnn_profiler_magic.guard.parent.supervisor import Limits
 from rnn_profiler_magic.profiling import (
     gpu_room,
     known_models,
-    memory_warnings,
     resume_points,
     store,
 )
 from rnn_profiler_magic.profiling.pruning import Pruning
-from rnn_profiler_magic.profiling.run_options import RunOptions
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.file import Journal
 from rnn_profiler_magic.record.record import Record
@@ -39,6 +40,27 @@ from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.report import export
 from rnn_profiler_magic.seam import gpu_memory
 from rnn_profiler_magic.telemetry.sampler import Sampler
+
+_CROWDED_SHARE = 0.7
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """What the user has asked of one run. frontends/options.py parses these options."""
+
+    output: str | None = None
+    device: str = "auto"
+    interval: float = 0.25
+    in_process: bool = False
+    guard: bool = False  # as asked for, or as implied by another option
+    quiet: bool = False
+    timeout: float | None = None
+    max_memory: int | None = None
+    on_crash: Literal["raise", "continue", "retry"] = "raise"
+    resume: bool = False
+    trace_steps: int | None = None
+    compare: list[str] | None = None
+    save: Path | None = None
 
 
 class Profiler:
@@ -73,7 +95,7 @@ class Profiler:
                 sampler.stop()
             resume_points.note_if_borrowed(self._runs, record)
             if allowed := sampler.allowance.limit_bytes:
-                for text in memory_warnings.after(of_run.diagnosis(result.ended), allowed):
+                for text in _memory_warnings_after(of_run.diagnosis(result.ended), allowed):
                     record.note(text)
             ended = of_run.without_needless_log(result.ended)
             record.append(dataclasses.replace(ended, time_s=record.now()))
@@ -178,7 +200,7 @@ class Profiler:
         with faults.contained("The kernel's GPU memory could not be read", record.note):
             gpu_obstacle = gpu_room.obstacle(job, sampler, record) if job.is_guarded else None
         # The readings are taken now, before the child has any memory of its own.
-        warnings = iter(list(memory_warnings.before(options, sampler) if job.is_guarded else ()))
+        warnings = iter(list(_memory_warnings_before(options, sampler) if job.is_guarded else ()))
         conditions = Conditions(
             record=record,
             limits=Limits(options.timeout, options.max_memory, stall_s),
@@ -237,7 +259,14 @@ class Profiler:
             with faults.contained("--compare stopped early", record.note):
                 log = self._in_folder(store.FAULT_LOG_NAME)
                 gpu_memory.empty_caches()
-                comparing.Comparer(record, result.captured, options, log).run(options.compare)
+                comparer = comparing.Comparer(
+                    record,
+                    result.captured,
+                    device=options.device,
+                    max_memory=options.max_memory,
+                    fault_log_path=log,
+                )
+                comparer.run(options.compare)
         except KeyboardInterrupt as interrupt:
             record.note("--compare was interrupted. The cell itself had finished.")
             result.outcome = Outcome(130, interrupt, traceback=["KeyboardInterrupt"])
@@ -255,6 +284,25 @@ class Profiler:
             return " `last_run().save(path)` can still save it."
         journal = self._in_folder(store.JOURNAL_NAME)
         return f" `rnnprofile report` can still open {journal}." if journal else ""
+
+
+def _memory_warnings_before(options: RunOptions, sampler: Sampler) -> Iterator[str]:
+    if (share := sampler.least_memory_use() or 0.0) > _CROWDED_SHARE:
+        yield f"{share:.0%} of the GPU's memory is already in use. `nvidia-smi` shows by what."
+    wanted, allowed = options.max_memory, sampler.allowance.limit_bytes
+    if wanted and allowed and wanted >= allowed:
+        yield (
+            f"--max-memory is {words.size(wanted)}, but this container may use only "
+            f"{words.size(allowed)}, kernel included. The system would end the cell first."
+        )
+
+
+def _memory_warnings_after(diagnosis: Diagnosis | None, allowed_bytes: int | None) -> Iterator[str]:
+    if allowed_bytes and diagnosis and diagnosis.cause in ("host-out-of-memory", "killed"):
+        yield (
+            f"This container may use {words.size(allowed_bytes)} of memory, kernel included, "
+            "whatever the machine has."
+        )
 
 
 def _versions() -> dict[str, str]:

@@ -7,13 +7,13 @@ A framework is a row here, and a folder in frameworks/ with some of these files,
     verdicts     judges its recurrent layers, from a survey
     wording      words each finding's edit
     saved_kinds  says how a snapshot of a loop holds its objects
-    replay       replays a captured fit for --compare
+    replay       replays a captured fit for --compare, and writes each variant's code
     objects      says how its objects and settings cross to the guarded process
     obstacles    finds what would keep a cell in the kernel
     memory       reads its counters of GPU memory
     hooks        stays in place between cells
 
-`verdicts` and `wording` also serve saved runs, so they must not import the framework itself.
+`verdicts`, `wording` and `replay` also serve saved runs, so they must not import the framework.
 Nothing here imports a framework that the process has not imported already.
 """
 
@@ -36,6 +36,8 @@ class Framework:
     packages: tuple[str, ...]  # These are the names by which it is imported.
     trainers: tuple[str, ...] = ()  # These libraries train its models, and are hooked too.
     flavours: tuple[str, ...] = ()  # A saved survey of one of its models has one of these names.
+    cpu_variables: tuple[str, ...] = ()  # Setting these to "cpu" keeps it off the GPUs.
+    gets_snapshots: bool = True  # It is False if no training can be saved while it is used alone.
 
     @functools.cache  # noqa: B019  # The rows live as long as the process.
     def part(self, name: str) -> Any:
@@ -49,12 +51,13 @@ FRAMEWORKS = (
     Framework(
         "torch", "PyTorch", ("torch",), ("lightning.pytorch", "pytorch_lightning"), ("torch",)
     ),
-    Framework("jax", "JAX", ("jax",)),
+    Framework("jax", "JAX", ("jax",), cpu_variables=("JAX_PLATFORMS",), gets_snapshots=False),
     Framework(
         "keras",
         "Keras",
         ("keras", "tf_keras"),
         flavours=("keras3-tensorflow", "keras3-jax", "keras3-torch", "tf_keras"),
+        cpu_variables=("KERAS_TORCH_DEVICE",),
     ),
 )
 PACKAGES = tuple(package for framework in FRAMEWORKS for package in framework.packages)

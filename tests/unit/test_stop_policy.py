@@ -3,8 +3,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rnn_profiler_magic.guard.parent.pace import Pace
-from rnn_profiler_magic.guard.parent.stop_policy import Interrupt, Kill, SayWaiting, StopPolicy
+from rnn_profiler_magic.guard.parent.stop_policy import (
+    Interrupt,
+    Kill,
+    Pace,
+    SayWaiting,
+    StopPolicy,
+)
 from rnn_profiler_magic.record import events as e
 
 

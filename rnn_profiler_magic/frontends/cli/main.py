@@ -27,8 +27,7 @@ from rnn_profiler_magic.guard.execution import without_a_loop
 from rnn_profiler_magic.guard.messages import Code, StreamInfo
 from rnn_profiler_magic.guard.parent import launch
 from rnn_profiler_magic.guard.parent.script_job import ScriptJob
-from rnn_profiler_magic.profiling.profiler import Profiler
-from rnn_profiler_magic.profiling.run_options import RunOptions
+from rnn_profiler_magic.profiling.profiler import Profiler, RunOptions
 from rnn_profiler_magic.record.events import Ended
 from rnn_profiler_magic.report import export, html, rank_report, ranks, run_report, text
 from rnn_profiler_magic.seam import standing_hooks

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
+
+from rnn_profiler_magic.guard.channel import read_chunks
 
 
 class Relay:
@@ -25,8 +28,8 @@ class Relay:
             self._thread.join(timeout=1)
 
     def _copy(self, outlet: int, write: Callable[[bytes], bool]) -> None:
-        with open(outlet, "rb", buffering=0) as pipe:
-            while data := pipe.read(65536):
+        with contextlib.closing(read_chunks(outlet)) as chunks:
+            for data in chunks:
                 self._is_writing = True
                 if not write(data):
                     return

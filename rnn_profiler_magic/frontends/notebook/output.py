@@ -20,7 +20,7 @@ from rnn_profiler_magic.frontends.notebook import tracebacks
 from rnn_profiler_magic.frontends.notebook.request import Request, header_of, notebook_path
 from rnn_profiler_magic.guard.messages import CommSent, Outcome, Output, ShellConfig, Shown, Written
 from rnn_profiler_magic.profiling import lost_kernels
-from rnn_profiler_magic.profiling.run_options import RunOptions
+from rnn_profiler_magic.profiling.profiler import RunOptions
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import outputs, postmortem, run_report, text
 

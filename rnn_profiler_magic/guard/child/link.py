@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import codecs
 import getpass
 import io
 import itertools
@@ -13,7 +12,7 @@ import threading
 from typing import Any
 
 from rnn_profiler_magic.common.interrupts import Interrupts
-from rnn_profiler_magic.guard.channel import Channel
+from rnn_profiler_magic.guard.channel import Channel, read_text
 from rnn_profiler_magic.guard.messages import (
     Answer,
     FromChild,
@@ -149,11 +148,9 @@ def forward_descriptor(fd: int, stream: Stream) -> threading.Thread:
     os.close(write_end)
 
     def pump() -> None:
-        with open(read_end, "rb", buffering=0) as pipe:
-            decoder = codecs.getincrementaldecoder("utf-8")("replace")
-            while data := pipe.read(65536):
-                stream.write(decoder.decode(data))
-                stream.flush()
+        for text in read_text(read_end):
+            stream.write(text)
+            stream.flush()
 
     thread = threading.Thread(target=pump, name="rnnprofile-stdout", daemon=True)
     thread.start()

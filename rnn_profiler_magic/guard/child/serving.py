@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rnn_profiler_magic.common import interrupts, redaction
-from rnn_profiler_magic.frameworks.keras.replay import run_replay
 from rnn_profiler_magic.guard.channel import Channel
 from rnn_profiler_magic.guard.child import run_cell, run_script
 from rnn_profiler_magic.guard.child.link import Link
@@ -69,7 +68,7 @@ def serve(
             case RunScript():
                 exit_code = run_script.run(order, link, streams)
             case RunReplay():
-                run_replay.run(order, link)
+                order.replay_part().run(order, link.send)
     except EOFError:
         pass
     except BaseException:  # the parent puts it in the post-mortem

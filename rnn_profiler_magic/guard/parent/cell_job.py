@@ -66,10 +66,11 @@ class CellJob(Job):
     def _move_to_kernel(self, reason: str, plan: Plan, conditions: Conditions) -> None:
         self.where = "kernel"
         conditions.record.append(MovedToKernel(conditions.record.now(), reason))
+        loaded = [frameworks.of_package(package) for package in frameworks.loaded()]
         if plan.run_folder is None:
             snapshots = ", and there are no snapshots"
-        elif frameworks.loaded() == ["jax"]:
-            snapshots = ", and only Keras and PyTorch get snapshots"
+        elif loaded and not any(framework.gets_snapshots for framework in loaded):
+            snapshots = f", and there are no snapshots of plain {loaded[0].title}"
         else:
             snapshots = "; snapshots are on"
         line = f"Not guarded, because {reason}. A crash would end the kernel{snapshots}.\n"

@@ -6,16 +6,11 @@ import os
 
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.record.events import Gpu, GpusFound
-from rnn_profiler_magic.seam import placement
+from rnn_profiler_magic.seam import frameworks, placement
 from rnn_profiler_magic.telemetry import visibility
 
-_CHOOSERS = (
-    "CUDA_VISIBLE_DEVICES",
-    "CUDA_DEVICE_ORDER",
-    "JAX_PLATFORMS",
-    "KERAS_TORCH_DEVICE",
-    placement.CHOSEN,
-)
+_ON_CPU = {name: "cpu" for x in frameworks.FRAMEWORKS for name in x.cpu_variables}
+_CHOOSERS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", *_ON_CPU, placement.CHOSEN)
 
 
 def undo(device: str) -> dict[str, str | None]:
@@ -28,12 +23,7 @@ def environment(device: str, found: GpusFound) -> dict[str, str]:
     if device == "auto":
         return {}
     if device == "cpu":
-        return {
-            "CUDA_VISIBLE_DEVICES": "-1",
-            "JAX_PLATFORMS": "cpu",
-            "KERAS_TORCH_DEVICE": "cpu",
-            placement.CHOSEN: "",
-        }
+        return {"CUDA_VISIBLE_DEVICES": "-1", **_ON_CPU, placement.CHOSEN: ""}
     if not found.gpus:
         raise CellNotStarted(f"--device {device} needs a GPU, but {found.problem}.")
     if device == "gpu":

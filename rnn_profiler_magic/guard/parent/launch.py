@@ -63,14 +63,10 @@ class Preparation:
         )
         return cls(modules, cls.bare(framework_objects.import_environment() | overrides).environ)
 
-    def with_frameworks_of(self, environment: dict[str, str]) -> Preparation:
-        """For a script's fit: the command line's own process has imported no framework."""
-        packages = [name for name in frameworks.PACKAGES if name in environment]
-        environ = dict(self.environ)
-        if environment.get("flavour", "").startswith("keras3-"):
-            environ["KERAS_BACKEND"] = environment["flavour"].removeprefix("keras3-")
+    def with_frameworks(self, packages: Iterable[str], variables: dict[str, str]) -> Preparation:
+        """Return a copy that also sets these variables and imports these packages."""
         modules = tuple(dict.fromkeys([*self.modules, *packages]))
-        return Preparation(modules, tuple(sorted(environ.items())))
+        return Preparation(modules, tuple(sorted((dict(self.environ) | variables).items())))
 
     def serves(self, wanted: Preparation) -> bool:
         """Once it has imported what it lacks."""

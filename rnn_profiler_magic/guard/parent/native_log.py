@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
-import os
 import re
 import threading
 from collections import deque
@@ -12,6 +10,7 @@ from collections.abc import Callable
 from rnn_profiler_magic.common.ownership import is_users_file
 from rnn_profiler_magic.common.redaction import MARK, redact
 from rnn_profiler_magic.common.users_code import describe_line
+from rnn_profiler_magic.guard.channel import read_text
 
 _HEAD_CHARS, _TAIL_CHARS, _LINE_CHARS = 40_000, 160_000, 4000
 _DUMP_START = re.compile(r"Fatal Python error|(Current thread|Thread) 0x[0-9a-f]+ |Stack \(most")
@@ -69,9 +68,9 @@ class NativeLog:
         return None
 
     def _read(self, fd: int) -> None:
-        decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
-        while data := os.read(fd, 65536):
-            *lines, rest = (rest + decoder.decode(data)).split("\n")
+        rest = ""
+        for text in read_text(fd):
+            *lines, rest = (rest + text).split("\n")
             self._add(lines)
             is_overlong = len(rest) > _HEAD_CHARS
             if is_overlong or "\r" in rest.rstrip("\r"):  # a progress bar has no line ends
@@ -79,7 +78,6 @@ class NativeLog:
                 self._begins_mid_word = is_overlong and bool(_TOKEN_PART.match(rest[-1]))
                 rest = ""
         self._add([rest] if rest else [])
-        os.close(fd)
 
     def _add(self, lines: list[str]) -> None:
         shown = []

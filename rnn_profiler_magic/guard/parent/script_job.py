@@ -6,17 +6,21 @@ import contextlib
 import dataclasses
 import functools
 import os
+import signal
+import sys
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
 from rnn_profiler_magic.capture.plan import Plan
+from rnn_profiler_magic.common.interrupts import PASSED_ON
 from rnn_profiler_magic.common.job_terms import SCRIPT, JobTerms
 from rnn_profiler_magic.crossing.settings import Surroundings
 from rnn_profiler_magic.guard import messages as m
-from rnn_profiler_magic.guard.parent import signals
 from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
 from rnn_profiler_magic.guard.parent.job import Job, Result, ended_by
 from rnn_profiler_magic.guard.parent.launch import Preparation
@@ -70,7 +74,9 @@ class ScriptJob(Job):
         )  # it may set variables before its imports
         with Guard(conditions, preparation, plan.beacon_path, self.descriptors) as guard:
             supervisor = guard.start(order)
-            guard.enter_context(signals.passed_on(supervisor.pass_on, guard.child.process.members))
+            guard.enter_context(
+                _passing_signals_on(supervisor.pass_on, guard.child.process.members)
+            )
             supervisor.wait(handle, _has_written(supervisor.tree))
             code, stopped_for = supervisor.own_exit_code(), supervisor.stopped_for()
             # A library that fails may call exit(1). That is a crash, unlike os._exit(0).
@@ -95,3 +101,32 @@ def _has_written(tree: ProcessTree) -> Callable[[], bool]:
         return writes != before
 
     return check
+
+
+@contextlib.contextmanager
+def _passing_signals_on(
+    send: Callable[[int], None], members: Callable[[], list[psutil.Process]]
+) -> Iterator[None]:
+    """Pass the command's signals on to the script, which runs in a session of its own."""
+    handlers: dict[int, Any] = dict.fromkeys(PASSED_ON, lambda number, _: send(number))
+    if sys.platform != "win32":
+        handlers[signal.SIGTSTP] = lambda number, _: _pause(number, members())
+    with contextlib.ExitStack() as stack:
+        for number, handler in handlers.items():
+            is_ignored = signal.getsignal(number) == signal.SIG_IGN  # under nohup, say
+            if not is_ignored and threading.current_thread() is threading.main_thread():
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def _pause(number: int, processes: list[psutil.Process]) -> None:
+    """Ctrl-Z: stop them and then this process, until the shell continues it."""
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.suspend()
+    handler = signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    signal.signal(number, handler)
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.resume()

@@ -19,8 +19,13 @@ from rnn_profiler_magic.guard.messages import (
     Written,
 )
 from rnn_profiler_magic.guard.parent.child_process import ChildProcess
-from rnn_profiler_magic.guard.parent.pace import Pace
-from rnn_profiler_magic.guard.parent.stop_policy import GRACE_SECONDS, Kill, SayWaiting, StopPolicy
+from rnn_profiler_magic.guard.parent.stop_policy import (
+    GRACE_SECONDS,
+    Kill,
+    Pace,
+    SayWaiting,
+    StopPolicy,
+)
 from rnn_profiler_magic.record.events import (
     Ended,
     Phase,

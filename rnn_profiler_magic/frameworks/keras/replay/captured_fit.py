@@ -12,6 +12,7 @@ from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.crossing.kernel_end import KernelEnd
 from rnn_profiler_magic.frameworks.keras import feeds
 from rnn_profiler_magic.frameworks.keras.cudnn.surveying import Data
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.guard.messages import CapturedFit
 
 CAPTURE_BYTES = 64 * 2**20
@@ -36,4 +37,4 @@ def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
     sender = KernelEnd(vars(sys.modules["__main__"]), can_serve=False)
     extra = (call.args[0], kind, source, data.batch_size, call.arguments.get("class_weight"))
     _, shipment = sender.send(ast.Module([], []), "<captured fit>", extra)
-    return CapturedFit(shipment=shipment)
+    return CapturedFit(shipment=shipment, flavour=choosing.flavour_of(call.args[0]).name)

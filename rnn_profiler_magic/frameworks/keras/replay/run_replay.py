@@ -8,6 +8,7 @@ import os
 import sys
 import time
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from rnn_profiler_magic.frameworks.keras.fix import fixing
 from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.replay.captured_fit import CAPTURE_BYTES
-from rnn_profiler_magic.guard.child.link import Link
 from rnn_profiler_magic.guard.messages import Replayed, RunReplay
 
 _STREAM_BATCHES = 16
@@ -29,7 +29,7 @@ _ROUND_SECONDS = 0.25
 _MAX_ROUND_STEPS = 512
 
 
-def run(order: RunReplay, link: Link) -> None:
+def run(order: RunReplay, send: Callable[[Replayed], object]) -> None:
     faults.log_to(order.fault_log_path)
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     order.shipment.surroundings.write()
@@ -56,7 +56,7 @@ def run(order: RunReplay, link: Link) -> None:
             outputs = flavour.keras.Model.predict(model, _take(data, batch_size)[0], batch_size, 0)
             predicted = [np.asarray(leaf, "float64") for leaf in nests.leaves(outputs)]
         rates, warm_up_s = _measure(flavour, model, data, batch_size, class_weight, order.budget_s)
-    link.send(Replayed(rates, warm_up_s, flavour.gauges(model).memory().peak_bytes, predicted))
+    send(Replayed(rates, warm_up_s, flavour.gauges(model).memory().peak_bytes, predicted))
 
 
 def _fixed(flavour: Flavour, model: Any, data: Any, batch_size: int, change_maths: bool) -> Any:
