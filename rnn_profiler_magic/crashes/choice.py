@@ -4,10 +4,10 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
+from rnn_profiler_magic.crashes.causes import EXCEPTIONS, SIGNATURES
+from rnn_profiler_magic.crashes.causes.cause import Rank
 from rnn_profiler_magic.crashes.endings import KERNEL_DIED, Ending, ending_in_line, ending_of_code
-from rnn_profiler_magic.crashes.logtext import CHAINED, Kind, Log
-from rnn_profiler_magic.crashes.signatures import EXCEPTIONS, SIGNATURES
-from rnn_profiler_magic.crashes.signatures.signature import Rank
+from rnn_profiler_magic.crashes.logtext import CHAINED, LineKind, Log
 from rnn_profiler_magic.crashes.situation import uses_gpu
 
 # Mistakes in Python code, which an earlier failure of the GPU does not bring about.
@@ -23,8 +23,8 @@ class Match(NamedTuple):
     """A signature found in the log. Matches sort with the most decisive first."""
 
     rank: Rank
-    message: int  # the line on which its message starts; 0 where the order of the rows decides
-    row: int
+    precedence: int  # the line on which its message starts, or a notice's vagueness
+    row: int  # its position in SIGNATURES
     cause: str
     first: int
     last: int
@@ -37,8 +37,8 @@ class Clues:
 
     def __init__(self, log: Log, returncode: int | None) -> None:
         self._log = log
-        self.fatal = _lines_of(log, Kind.FATAL)
-        self.exceptions = _lines_of(log, Kind.EXCEPTION)
+        self.fatal = _lines_of(log, LineKind.FATAL)
+        self.exceptions = _lines_of(log, LineKind.EXCEPTION)
         self.ending, self.ending_lines, self._kernel_died = _find_ending(log)
         if returncode is not None:
             self.ending = ending_of_code(returncode)
@@ -74,12 +74,12 @@ class Clues:
     def _has_other_trouble(self) -> bool:
         known = {self._log.message_at(match.first).start for match in self.matches}
         return self._kernel_died or any(
-            line.kind is Kind.OTHER and index not in known and _TROUBLE.match(line.text)
+            line.kind is LineKind.OTHER and index not in known and _TROUBLE.match(line.text)
             for index, line in enumerate(self._log.lines)
         )
 
 
-def _lines_of(log: Log, kind: Kind) -> list[int]:
+def _lines_of(log: Log, kind: LineKind) -> list[int]:
     return [index for index, line in enumerate(log.lines) if line.kind is kind]
 
 
@@ -88,7 +88,7 @@ def _find_ending(log: Log) -> tuple[Ending | None, list[int], bool]:
     found: dict[int, Ending] = {}
     deaths = []
     for index, line in enumerate(log.lines):
-        if line.kind is Kind.OTHER or (line.is_noise and line.joint is not None):
+        if line.kind is LineKind.OTHER or (line.is_noise and line.joint is not None):
             if ending := ending_in_line(line.text):
                 found[index] = ending
             elif KERNEL_DIED.search(line.text):
@@ -125,12 +125,13 @@ def _find_matches(log: Log, exceptions: list[int], after: int) -> list[Match]:
             if first > after
             and (
                 rank >= Rank.WARNING
-                or Kind.RECOVERED not in (log.lines[first].kind, log.lines[last].kind)
+                or LineKind.RECOVERED not in (log.lines[first].kind, log.lines[last].kind)
             )
         )
         for spot in islice(occurrences, 1):
-            message = 0 if rank in (Rank.ON_CPU, Rank.NOTICE) else log.message_at(spot[0]).start
-            matches.append(Match(rank, message, row, signature.cause, *spot, signature.explains))
+            is_notice = rank in (Rank.ON_CPU, Rank.NOTICE)
+            precedence = signature.vagueness if is_notice else log.message_at(spot[0]).start
+            matches.append(Match(rank, precedence, row, signature.cause, *spot, signature.explains))
     for index in exceptions[-1:]:
         name = log.lines[index].text.partition(":")[0].strip().rpartition(".")[2]
         if name in EXCEPTIONS:

@@ -9,11 +9,10 @@ from typing import Any
 from rnn_profiler_magic.common.job_terms import CELL, JobTerms
 from rnn_profiler_magic.crashes import fatal_lines, situation
 from rnn_profiler_magic.crashes.causes import CAUSES
-from rnn_profiler_magic.crashes.causes.advice import fitting
+from rnn_profiler_magic.crashes.causes.cause import Rank, fitting
 from rnn_profiler_magic.crashes.choice import Clues
 from rnn_profiler_magic.crashes.cudnn_config import CudnnConfig, decode_config
-from rnn_profiler_magic.crashes.logtext import Kind, Log, abridge
-from rnn_profiler_magic.crashes.signatures.signature import Rank
+from rnn_profiler_magic.crashes.logtext import LineKind, Log, abridge
 from rnn_profiler_magic.crashes.situation import Fact
 
 MAX_EVIDENCE_LINES = 8
@@ -130,7 +129,9 @@ def explain(
         ending=clues.ending.text if clues.ending else None,
         evidence=evidence,
         next_steps=fitting(CAUSES[cause].next_steps, seen, terms),
-        cudnn_config=decode_config("\n".join(x.text for x in log.lines if x.kind != Kind.QUOTED)),
+        cudnn_config=decode_config(
+            "\n".join(x.text for x in log.lines if x.kind != LineKind.QUOTED)
+        ),
         suspects_cudnn=suspects_cudnn,
         log=abridge(kept, MAX_LOG_CHARS),
         noise=abridge(noise, MAX_NOISE_CHARS),
@@ -181,7 +182,7 @@ def _pick_evidence(log: Log, spots: list[tuple[int, int]]) -> tuple[tuple[str, .
 def _involves_cudnn(log: Log, evidence: tuple[str, ...]) -> bool:
     if any(_CUDNN_WORD.search(text) for text in evidence):
         return True
-    if any(_CUDNN_FRAME.search(line.text) for line in log.lines if line.kind is Kind.QUOTED):
+    if any(_CUDNN_FRAME.search(line.text) for line in log.lines if line.kind is LineKind.QUOTED):
         return True
     # Dying without a word just after loading cuDNN is how a broken installation of it shows.
     return any("Loaded cuDNN version" in line.text for line in log.lines[-2:])

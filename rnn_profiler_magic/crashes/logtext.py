@@ -11,7 +11,7 @@ from functools import cache
 from itertools import accumulate, islice, pairwise
 
 
-class Kind(Enum):
+class LineKind(Enum):
     FATAL = auto()  # native code announcing that it ends the process
     EXCEPTION = auto()  # the "SomeError: message" line of a traceback
     QUOTED = auto()  # source and stack frames: code that mentions an error did not raise it
@@ -21,15 +21,15 @@ class Kind(Enum):
 
 
 @dataclass(slots=True)
-class Line:
+class LogLine:
     text: str
-    kind: Kind
+    kind: LineKind
     starts_message: bool
     joint: str | None = None  # what joins it to the line above, if a terminal wrapped it
 
     @property
     def is_noise(self) -> bool:
-        return self.kind in (Kind.RECOVERED, Kind.CHATTER)
+        return self.kind in (LineKind.RECOVERED, LineKind.CHATTER)
 
 
 # No failure is blamed on a line that holds one of these. See `Log.find` for the notation.
@@ -133,7 +133,9 @@ class Log:
         self.lines = list(_classify(_split(_MARGIN.sub("", text.replace("\xa0", " ")))))
         _mark_wrapped(self.lines)
         pieces = [
-            "\n" if line.kind is Kind.QUOTED else "\n" * line.starts_message + _squeeze(line.text)
+            "\n"
+            if line.kind is LineKind.QUOTED
+            else "\n" * line.starts_message + _squeeze(line.text)
             for line in self.lines
         ]
         self._searched = "".join(pieces)
@@ -183,20 +185,20 @@ class Log:
     def _mark_noise(self) -> None:
         for phrase in RECOVERED:
             for first, last, _ in self.find(phrase):
-                if self.lines[first].kind not in (Kind.FATAL, Kind.EXCEPTION):
+                if self.lines[first].kind not in (LineKind.FATAL, LineKind.EXCEPTION):
                     for line in self.lines[first : last + 1]:
-                        line.kind = Kind.RECOVERED
+                        line.kind = LineKind.RECOVERED
         for first, _, _ in islice(self.find("Jax plugin configuration error"), 4):
             self._mark_caught(first)
         # The other parts of a wrapped line are only folded, and still searched: the guess that
         # they belong to it must not hide a failure.
         pairs = list(pairwise(self.lines))
         for above, line in pairs:
-            if line.joint is not None and above.is_noise and line.kind is Kind.OTHER:
-                line.kind = Kind.CHATTER
+            if line.joint is not None and above.is_noise and line.kind is LineKind.OTHER:
+                line.kind = LineKind.CHATTER
         for above, line in reversed(pairs):
-            if line.joint is not None and line.is_noise and above.kind is Kind.OTHER:
-                above.kind = Kind.CHATTER
+            if line.joint is not None and line.is_noise and above.kind is LineKind.OTHER:
+                above.kind = LineKind.CHATTER
 
     def _mark_caught(self, first: int) -> None:
         """JAX logs the whole traceback of a plugin that fails to start, and goes on without it."""
@@ -205,11 +207,11 @@ class Log:
             if line.starts_message and index == self.message_at(first).stop:
                 if not line.text.lstrip().startswith("Traceback"):
                     break
-            elif line.kind is Kind.EXCEPTION:
+            elif line.kind is LineKind.EXCEPTION:
                 end = self.message_at(index).stop
                 if end == len(self.lines) or not self.lines[end].text.lstrip().startswith(CHAINED):
                     for caught in self.lines[first:end]:
-                        caught.kind = Kind.RECOVERED
+                        caught.kind = LineKind.RECOVERED
                     break
 
 
@@ -277,44 +279,44 @@ def _split(text: str) -> Iterator[str]:
                 yield line[start:end]
 
 
-def _classify(texts: Iterator[str]) -> Iterator[Line]:
+def _classify(texts: Iterator[str]) -> Iterator[LogLine]:
     # Source is indented below the frame or the warning that quotes it.
-    quoting_indent, quoted_kind = None, Kind.QUOTED
+    quoting_indent, quoted_kind = None, LineKind.QUOTED
     for text in texts:
         body = text.strip()
         indent = len(text) - len(text.lstrip())
         kind, starts_message = _kind(text, body)
         if _FRAME.match(body):
-            kind, quoting_indent, quoted_kind = Kind.QUOTED, indent, Kind.QUOTED
+            kind, quoting_indent, quoted_kind = LineKind.QUOTED, indent, LineKind.QUOTED
         elif quoting_indent is not None and indent > quoting_indent and not starts_message:
             kind = quoted_kind
-            if kind is Kind.RECOVERED:  # a warning quotes only one line
+            if kind is LineKind.RECOVERED:  # a warning quotes only one line
                 quoting_indent = None
-        elif kind is Kind.RECOVERED:
-            quoting_indent, quoted_kind = indent, Kind.RECOVERED
+        elif kind is LineKind.RECOVERED:
+            quoting_indent, quoted_kind = indent, LineKind.RECOVERED
         else:
             quoting_indent = None
-        yield Line(text, kind, starts_message)
+        yield LogLine(text, kind, starts_message)
 
 
-def _kind(text: str, body: str) -> tuple[Kind, bool]:
+def _kind(text: str, body: str) -> tuple[LineKind, bool]:
     if native := _NATIVE.match(body):
         level = native[native.lastindex or 0]
-        return {"F": Kind.FATAL, "I": Kind.CHATTER}.get(level, Kind.OTHER), True
+        return {"F": LineKind.FATAL, "I": LineKind.CHATTER}.get(level, LineKind.OTHER), True
     if _EXCEPTION.match(body):
-        return Kind.EXCEPTION, True
+        return LineKind.EXCEPTION, True
     if _QUOTED.match(text):
-        return Kind.QUOTED, False
+        return LineKind.QUOTED, False
     if _PYTHON_WARNING.match(body):
-        return Kind.RECOVERED, True
+        return LineKind.RECOVERED, True
     if _FATAL.search(body):
-        return Kind.FATAL, False
+        return LineKind.FATAL, False
     if _PROGRESS.match(body) or _CHATTER.match(body):
-        return Kind.CHATTER, True
-    return Kind.OTHER, bool(_STARTS_MESSAGE.match(body))
+        return LineKind.CHATTER, True
+    return LineKind.OTHER, bool(_STARTS_MESSAGE.match(body))
 
 
-def _mark_wrapped(lines: list[Line]) -> None:
+def _mark_wrapped(lines: list[LogLine]) -> None:
     """Find lines that a terminal or an editor broke: those whose next word would not have fit."""
     width = max((len(line.text) for line in lines), default=0)
     if width not in _TERMINAL_WIDTHS:
@@ -323,11 +325,11 @@ def _mark_wrapped(lines: list[Line]) -> None:
         (len(above.text), line)
         for above, line in pairwise(lines)
         if not line.starts_message
-        and Kind.QUOTED not in (above.kind, line.kind)
+        and LineKind.QUOTED not in (above.kind, line.kind)
         and len(above.text) + 1 + len(line.text.split()[0]) > width
     ]
     # Every log has a longest line, so a single one counts only if it stops in mid-sentence.
-    if len(broken) > 1 or any(x.text[0].islower() and x.kind is Kind.OTHER for _, x in broken):
+    if len(broken) > 1 or any(x.text[0].islower() and x.kind is LineKind.OTHER for _, x in broken):
         mid_word = sum(length == width for length, _ in broken) > len(broken) * 3 // 4
         for _, line in broken:
             line.joint = "" if mid_word else " "

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rnn_profiler_magic.crashes.logtext import Kind, Line, Log
+from rnn_profiler_magic.crashes.logtext import LineKind, Log, LogLine
 
 
-class Framework(Enum):
+class LogSource(Enum):
     KERAS = "Keras"
     TENSORFLOW = "TensorFlow"
     JAX = "JAX"
@@ -30,7 +30,7 @@ class Fact(Enum):
 # A fact, or a phrase in the notation of `Log.find`.
 Condition = Fact | str
 
-_TENSORFLOW, _JAX, _TORCH = Framework.TENSORFLOW, Framework.JAX, Framework.TORCH
+_TENSORFLOW, _JAX, _TORCH = LogSource.TENSORFLOW, LogSource.JAX, LogSource.TORCH
 # A line counts for the first that it matches, because old JAX was built from TensorFlow's tree.
 # Bare names are avoided: people give them to their environments and folders.
 _MARKS = {
@@ -92,7 +92,7 @@ _NO_GPU = (
 
 @dataclass(frozen=True)
 class Situation:
-    frameworks: frozenset[Framework]  # those that the log could be from
+    sources: frozenset[LogSource]  # the frameworks that the log could be from
     facts: frozenset[Fact]
     log: Log
     decisive: frozenset[int]  # the lines of the evidence, which count even if they are noise
@@ -125,7 +125,7 @@ def read(log: Log, decisive: set[int], known: Iterable[Fact], has_gpu: bool | No
     if frameworks == {_TORCH}:
         facts.add(Fact.TORCH)
     if Fact.KERAS in facts or _TENSORFLOW in frameworks:
-        frameworks.add(Framework.KERAS)
+        frameworks.add(LogSource.KERAS)
     return Situation(frozenset(frameworks), frozenset(facts), log, frozenset(decisive))
 
 
@@ -133,17 +133,19 @@ def uses_gpu(log: Log) -> bool:
     return any(map(log.has, _GPU_IN_USE))
 
 
-def _ends(log: Log) -> list[Line]:
+def _ends(log: Log) -> list[LogLine]:
     """Start-up and failure are what name a framework, so a long log's middle need not be read."""
     return log.lines[:_END_LINES] + log.lines[_END_LINES:][-_END_LINES:]
 
 
-def _backends(log: Log, decisive: set[int]) -> set[Framework]:
+def _backends(log: Log, decisive: set[int]) -> set[LogSource]:
     """The failure itself says most: a PyTorch program often prints TensorFlow's start-up noise."""
     starts = (i for i in decisive if i - 1 not in decisive or log.lines[i].joint is None)
     evidence = {log.excerpt(i, 0, _LONGEST_MESSAGE) for i in starts}
     kept = {line.text[:_LONGEST_MESSAGE] for line in _ends(log) if not line.is_noise}
-    warnings = {line.text[:_LONGEST_MESSAGE] for line in _ends(log) if line.kind is Kind.RECOVERED}
+    warnings = {
+        line.text[:_LONGEST_MESSAGE] for line in _ends(log) if line.kind is LineKind.RECOVERED
+    }
     for texts in (evidence, kept, warnings):
         marks = (next((x for x, mark in _MARKS.items() if mark.search(t)), None) for t in texts)
         if found := {mark for mark in marks if mark}:

@@ -13,10 +13,9 @@ from places import ROOT
 
 from rnn_profiler_magic.common.job_terms import CELL
 from rnn_profiler_magic.crashes import diagnosis
-from rnn_profiler_magic.crashes.causes import CAUSES
+from rnn_profiler_magic.crashes.causes import CAUSES, SIGNATURES
+from rnn_profiler_magic.crashes.causes.cause import Rank
 from rnn_profiler_magic.crashes.diagnosis import CudnnConfig, diagnose, explain
-from rnn_profiler_magic.crashes.signatures import SIGNATURES
-from rnn_profiler_magic.crashes.signatures.signature import Rank
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
@@ -264,12 +263,36 @@ def test_no_signature_is_hidden_by_another():
             )
 
 
-def test_every_cause_has_advice_and_is_in_the_manual():
-    manual = (ROOT / "docs" / "diagnose.md").read_text(encoding="utf-8")
-    assert {cause for s in SIGNATURES for cause in (s.cause, *s.explains)} <= set(CAUSES)
+def test_every_cause_has_advice_and_an_example_that_leads_to_it():
+    assert {cause for s in SIGNATURES for cause in s.explains} <= set(CAUSES)
     for name, cause in CAUSES.items():
         assert cause.next_steps or name == "none"
-        assert f"`{name}`" in manual
+        if cause.example or cause.signatures:
+            assert diagnose(cause.example).cause == name
+
+
+def test_the_manual_has_a_row_for_each_cause_and_no_other():
+    manual = (ROOT / "docs" / "diagnose.md").read_text(encoding="utf-8")
+    listed = [row for row in manual.partition("\n## Causes\n")[2].splitlines() if row[:3] == "| `"]
+    rows = []
+    for name, cause in CAUSES.items():
+        meaning = cause.summary.format_map(vars(CELL)).partition(". ")[0].removesuffix(".")
+        example = f"`{cause.example}` " if cause.example else ""
+        rows.append(f"| `{name}` | {meaning} | {example}|")
+    assert sorted(listed) == sorted(rows), "\n".join(["Add:", *set(rows) - set(listed)])
+
+
+@pytest.mark.parametrize(
+    ("vague", "precise", "cause"),
+    [
+        ("failed call to cuInit", "does not match DSO version", "driver-mismatch"),
+        ("Could not find cuda drivers", "Cannot dlopen some GPU libraries", "missing-library"),
+        ("Cannot dlopen some GPU libraries", "failed call to cuInit", "gpu-unavailable"),
+    ],
+)
+def test_the_least_vague_notice_wins_in_either_order(vague, precise, cause):
+    for lines in ((vague, precise), (precise, vague)):
+        assert diagnose("\n".join(old("W", line) for line in lines), 0).cause == cause
 
 
 def test_noise_is_folded_away():

@@ -5,9 +5,8 @@ import records
 
 from rnn_profiler_magic.common.job_terms import CELL, SCRIPT
 from rnn_profiler_magic.crashes import of_run
-from rnn_profiler_magic.crashes.causes import CAUSES
+from rnn_profiler_magic.crashes.causes import CAUSES, SIGNATURES
 from rnn_profiler_magic.crashes.diagnosis import diagnose, explain
-from rnn_profiler_magic.crashes.signatures import SIGNATURES
 
 STAMP = "E0000 00:00:1740000000.123456 42 some_file.cc:34] "
 NO_DEVICE = (

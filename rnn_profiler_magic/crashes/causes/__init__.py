@@ -1,7 +1,26 @@
-"""What each cause means, and what to do about it."""
+"""The known causes of a crash. Each is one block of data in one of these files.
 
-from rnn_profiler_magic.crashes.causes import gpu, installation, mistakes, process
+A test holds the table in docs/diagnose.md to these blocks, and prints any row that it lacks.
+"""
 
+from dataclasses import replace
+
+from rnn_profiler_magic.crashes.causes import (
+    cudnn_limits,
+    gpu,
+    gpu_setup,
+    machine,
+    mistakes,
+    process,
+    slowdowns,
+)
+
+# If two signatures of one rank match the same message, the earlier one wins. So narrow causes go
+# before broad ones, both in this list and within each file.
+_FILES = (mistakes, cudnn_limits, machine, gpu_setup, gpu, process, slowdowns)
+
+CAUSES = {name: cause for file in _FILES for name, cause in file.CAUSES.items()}
+SIGNATURES = tuple(replace(x, cause=name) for name in CAUSES for x in CAUSES[name].signatures)
+EXCEPTIONS = {exception: name for name in CAUSES for exception in CAUSES[name].exceptions}
 NO_CAUSE = ("none", "unknown")
-MISTAKES = frozenset(mistakes.CAUSES)  # no earlier trouble of the machine brings these about
-CAUSES = process.CAUSES | gpu.CAUSES | installation.CAUSES | mistakes.CAUSES
+MISTAKES = frozenset(mistakes.CAUSES)  # No earlier failure of the machine can lead to these.

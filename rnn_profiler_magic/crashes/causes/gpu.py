@@ -1,77 +1,212 @@
-"""Causes in the GPU and its libraries, once they are installed."""
+"""Causes in the GPU, its libraries and the links between workers, once they are set up."""
 
 from dataclasses import replace
 
-from rnn_profiler_magic.crashes.causes.advice import (
+from rnn_profiler_magic.crashes.causes.cause import (
+    KERAS,
+    TENSORFLOW,
+    TORCH,
+    Cause,
+    Rank,
+    Tip,
+    phrases,
+)
+from rnn_profiler_magic.crashes.causes.shared_steps import (
     CHECK_INDICES,
     FREE_GPU,
     GENERIC_KERNELS,
     GROWTH,
-    JAX,
-    KERAS,
     LEAK,
     MATCHED_LIBRARIES,
     OTHER_DRIVER,
     SMALLER,
     STRAY_LIBRARIES,
-    TENSORFLOW,
-    TORCH,
-    USE_CPU,
-    Advice,
-    Cause,
 )
 from rnn_profiler_magic.crashes.situation import Fact
 
 _ROOM = (
-    Advice(
+    Tip(
         "Most often the GPU has no memory left for it; otherwise the library does not fit the "
         "installed driver or CUDA.",
         unless=(Fact.MEMORY_FREE,),
     ),
-    Advice(
+    Tip(
         "The log shows that the GPU has room to spare, so the library probably does not fit the "
         "installed driver or CUDA.",
         when=(Fact.MEMORY_FREE,),
     ),
 )
 _WHOLE_ARRAY = ("_EagerConst ... Dst tensor is not initialized",)
-_EXPORT = (
-    "onnx",
-    "tflite",
-    "TensorFlow Lite",
-    "TF Lite",
-    "custom op",
-    "Unsupported op",
-    "Tensorflow op [",
-)
-_PORTABLE = Advice(
-    how={
-        KERAS: "Use the copy that `rnn_profiler_magic.portable(YOUR_MODEL)` makes: it has no cuDNN "
-        "op, so it predicts without a GPU and exports to ONNX or TFLite."
-    }
-)
-_FEED_BATCHES = Advice(
+_FEED_BATCHES = Tip(
     how={
         TENSORFLOW: "Feed batches from the CPU, with a generator, a `keras.utils.PyDataset` or a "
         "`tf.data.Dataset` made under `tf.device('CPU')`. Given an array, `fit` copies all of it "
         "to the GPU, whatever the batch size."
     }
 )
-_EMPTY_SEQUENCES = Advice(
-    "Drop sequences that are all padding, or leave one timestep of each unmasked. Check that no "
-    "real timestep equals the mask value."
-)
-_FITTING_BATCH = Advice(
+_FITTING_BATCH = Tip(
     f"{SMALLER.text} cuDNN's work space grows with both.", unless=(Fact.MEMORY_FREE,)
 )
 
 CAUSES = {
+    "cudnn-init-failed": Cause(
+        summary="cuDNN could not start.",
+        remarks=_ROOM,
+        example="Could not create cudnn handle",
+        signatures=(
+            *phrases("Could not create cudnn handle", "CUDNN_STATUS_NOT_INITIALIZED"),
+            *phrases(
+                "Fail to find the dnn implementation",
+                "DNN library initialization failed",
+                "DNN library is not found",
+                "Dnn is not supported",
+                "cuDNN failed to initialize",
+                "Failed to get convolution algorithm",
+                "dnn != nullptr",
+                "dnn_support != nullptr",
+                "No DNN in stream executor",
+                "No DNN support for stream",
+                "No DNN for stream",
+                rank=Rank.SYMPTOM,
+            ),
+            *phrases(
+                "Possibly insufficient driver version",
+                "Memory usage: ... bytes free",
+                rank=Rank.HINT,
+            ),
+        ),
+        next_steps=(
+            OTHER_DRIVER.only("Possibly insufficient driver version"),
+            # This message was reported from Colab, where no other process holds the GPU.
+            GENERIC_KERNELS.only("Dnn is not supported"),
+            MATCHED_LIBRARIES.only("Dnn is not supported", "DNN library initialization failed"),
+            FREE_GPU.but_not("DNN library initialization failed"),
+            GROWTH,
+            FREE_GPU,
+            MATCHED_LIBRARIES,
+            OTHER_DRIVER,
+            STRAY_LIBRARIES,
+            GENERIC_KERNELS,
+        ),
+        suspects_cudnn=True,
+    ),
+    "cublas-failed": Cause(
+        summary="cuBLAS or cuSolver, which do matrix arithmetic on the GPU, failed.",
+        remarks=_ROOM,
+        example="failed to create cublas handle",
+        signatures=(
+            *phrases(
+                "failed to create cublas handle",
+                "CUBLAS_STATUS_NOT_INITIALIZED",
+                "CUBLAS_STATUS_ALLOC_FAILED",
+            ),
+            *phrases(
+                "CUBLAS_STATUS_EXECUTION_FAILED",
+                "CUBLAS_STATUS_INTERNAL_ERROR",
+                "CUBLAS_STATUS_INVALID_VALUE",
+                "CUBLAS_STATUS_NOT_SUPPORTED",
+                "GEMM launch failed",
+                "GEMV launch failed",
+                "No BLAS support for stream",
+                "StreamExecutor without BLAS support",
+                "Failed to initialize BLAS support",
+                "cuSolver internal error",
+                "CUSOLVER_STATUS_",
+                "cublas runtime error",
+                rank=Rank.SYMPTOM,
+            ),
+        ),
+        next_steps=(
+            FREE_GPU,
+            GROWTH,
+            Tip(
+                how={
+                    TORCH: "Run one batch on the CPU: a token id or label out of range, or a "
+                    "layer of the wrong size, often shows on a GPU as this error."
+                }
+            ),
+            MATCHED_LIBRARIES,
+            STRAY_LIBRARIES,
+        ),
+    ),
+    "gpu-out-of-memory": Cause(
+        summary="The GPU ran out of memory.",
+        remarks=(Tip("It had no room for a copy of a whole input array.", when=_WHOLE_ARRAY),),
+        example="CUDA out of memory",
+        signatures=(
+            *phrases(
+                "OOM when allocating",
+                "Allocator (GPU_ ... ran out of memory",
+                "Allocator for GPU ran out of memory",
+                "CUDA out of memory",
+                "CUDA error: out of memory",
+                "cuda runtime error (2) : out of memory",
+                "CUDA_ERROR_OUT_OF_MEMORY",
+                "initialization on GPU ... Status: out of memory",
+                "HIP out of memory",
+                "MPS backend out of memory",
+                "CUDNN_STATUS_ALLOC_FAILED",
+                "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+                "Out of memory while trying to allocate",
+                "Failed to allocate request for ... on device ordinal",
+            ),
+            *phrases(
+                "Dst tensor is not initialized",
+                # Under MIG, torch fails this way while it composes its out-of-memory message.
+                "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
+                "torch.OutOfMemoryError",
+                "torch.cuda.OutOfMemoryError",
+                "RESOURCE_EXHAUSTED: failed to allocate memory",
+                "ResourceExhaustedError: ... failed to allocate memory",
+                "failed to allocate memory [[",
+                rank=Rank.SYMPTOM,
+            ),
+            # TensorFlow asks for nearly all of the GPU, and retries with less after this message.
+            *phrases("failed to allocate ... CUDA_ERROR_OUT_OF_MEMORY", rank=Rank.WARNING),
+        ),
+        next_steps=(
+            _FEED_BATCHES.only(*_WHOLE_ARRAY),
+            Tip(
+                "If the same code ran before, go back to that version: TensorFlow 2.5 took "
+                "arrays that later versions fail to copy.",
+                when=_WHOLE_ARRAY,
+            ),
+            SMALLER.but_not(*_WHOLE_ARRAY, "initialization on GPU"),
+            FREE_GPU,
+            GROWTH.only("CUDA_ERROR_OUT_OF_MEMORY", "CUDNN_STATUS_ALLOC_FAILED"),
+            _FEED_BATCHES,
+            LEAK,
+            Tip(
+                how={
+                    TORCH: "If much is reserved but unallocated, set "
+                    "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
+                },
+                when=("reserved",),
+            ),
+            GENERIC_KERNELS,
+        ),
+        suspects_cudnn=None,
+    ),
     "cuda-launch-failure": Cause(
-        "A kernel failed while running on the GPU, which makes every later CUDA call in the "
-        "process fail. CUDA reports this late, so the call in the log may not be the one at "
+        summary="A kernel failed while running on the GPU, which makes every later CUDA call in "
+        "the process fail. CUDA reports this late, so the call in the log may not be the one at "
         "fault.",
-        (
-            Advice(
+        example="CUDA_ERROR_LAUNCH_FAILED",
+        signatures=(
+            *phrases(
+                "CUDA_ERROR_LAUNCH_",
+                "CUDA_ERROR_ILLEGAL_",
+                "CUDA_ERROR_MISALIGNED_ADDRESS",
+                "CUDA error: misaligned address",
+                "unspecified launch failure",
+                "an illegal memory access was encountered",
+                "an illegal instruction was encountered",
+                "the launch timed out and was terminated",
+            ),
+            *phrases("Unexpected Event status", "CUDA error: unknown error", rank=Rank.SYMPTOM),
+        ),
+        next_steps=(
+            Tip(
                 how={
                     TORCH: "Look for an index out of range, such as a token id, a label or a "
                     "length. `{command} --device cpu` gives a clear error for one."
@@ -89,32 +224,92 @@ CAUSES = {
             ),
             SMALLER.only("LAUNCH_TIMEOUT", "launch timed out"),
             OTHER_DRIVER,
-            Advice(
+            Tip(
                 f"{SMALLER.text} On a GPU that drives a display, the system ends kernels that run "
                 "long.",
                 unless=("LAUNCH_TIMEOUT", "launch timed out"),
             ),
             "Run with `CUDA_LAUNCH_BLOCKING=1` to get the error at the call that caused it.",
-            Advice(
+            Tip(
                 "Look for `Xid` lines in `dmesg`, which can point to the driver or the hardware.",
                 unless=(Fact.WINDOWS,),
             ),
         ),
-        True,
+        suspects_cudnn=True,
+    ),
+    "device-assert": Cause(
+        summary="An assertion failed in a GPU kernel. Usually a label or a token id is out of "
+        "range. Any cuDNN or cuBLAS error only follows from it.",
+        remarks=(
+            Tip(
+                "Here an index lay beyond the table that it looks up, such as an embedding.",
+                when=("srcIndex < srcSelectDimSize", "index out of bounds"),
+            ),
+            Tip("Here a label was not one of the classes.", when=("< n_classes",)),
+        ),
+        example="device-side assert triggered",
+        signatures=(
+            # The GPU's output is buffered, so it may come after the error that it caused.
+            *phrases(
+                "block: [ ... thread: [ ... Assertion",
+                "device-side assert triggered",
+                "CUDA_ERROR_ASSERT",
+                explains=("cudnn-execution-failed", "cudnn-init-failed", "cublas-failed"),
+            ),
+        ),
+        next_steps=(
+            Tip(
+                "Keep the predictions and targets of a binary cross-entropy between 0 and 1, and "
+                "look for NaN in them.",
+                when=("input_val >=", "target_val >="),
+            ),
+            CHECK_INDICES,
+            Tip(
+                "Run with `{command} --device cpu`, where the error is usually more precise.",
+                unless=(Fact.ON_CPU,),
+            ),
+        ),
     ),
     "cudnn-execution-failed": Cause(
-        "cuDNN failed or refused to run a layer, and its status does not say why.",
-        (
-            Advice(
+        summary="cuDNN failed or refused to run a layer, and its status does not say why.",
+        remarks=(
+            Tip(
+                "The usual reasons are too little memory, very long sequences and driver faults.",
+                unless=(Fact.MEMORY_FREE,),
+            ),
+        ),
+        example="CUDNN_STATUS_EXECUTION_FAILED",
+        signatures=(
+            *phrases(
+                "CUDNN_STATUS_EXECUTION_FAILED",
+                "CUDNN_STATUS_INTERNAL_ERROR",
+                "CUDNN_STATUS_NOT_SUPPORTED",
+                "CUDNN_STATUS_MAPPING_ERROR",
+            ),
+            *phrases(
+                "CUDNN_STATUS_BAD_PARAM",
+                "Failed to call ThenRnn",
+                "Failed to call DoRnn",
+                "Failed to set cuDNN stream",
+                "cuDNN launch failure",
+                "<unknown cudnn status",
+                "cuDNN bidirectional ... failed:",
+                "cuDNN LSTM failed:",
+                "cuDNN error: CUDNN_STATUS_",
+                rank=Rank.SYMPTOM,
+            ),
+        ),
+        next_steps=(
+            Tip(
                 "Cut sequences to at most 65,535 timesteps: cuDNN has been reported to refuse "
                 "longer ones. Or run those on the CPU.",
                 when=("CUDNN_STATUS_NOT_SUPPORTED",),
             ),
-            Advice(
+            Tip(
                 how={TORCH: "Call `.contiguous()` on the input and the hidden state."},
                 when=("non-contiguous input",),
             ),
-            Advice(
+            Tip(
                 how={
                     TORCH: "Give the input, the hidden state and the weights one dtype. Under "
                     "`autocast`, try the recurrent layer in float32."
@@ -122,266 +317,50 @@ CAUSES = {
                 when=("cuDNN error: CUDNN_STATUS_BAD_PARAM",),
             ),
             _FITTING_BATCH,
-            Advice(
+            Tip(
                 f"{OTHER_DRIVER.text} On Windows with TensorFlow 2.1, going back to 431.86 helped.",
                 when=("Failed to call ThenRnn",),
             ),
             GENERIC_KERNELS,
             GROWTH,
             OTHER_DRIVER.but_not("Failed to call ThenRnn"),
-            Advice(
+            Tip(
                 how={
                     TORCH: "Run one batch on the CPU, where a token id out of range or a tensor "
                     "on the wrong device gets a clear error."
                 }
             ),
         ),
-        True,
-        (
-            Advice(
-                "The usual reasons are too little memory, very long sequences and driver faults.",
-                unless=(Fact.MEMORY_FREE,),
-            ),
-        ),
-    ),
-    "cudnn-init-failed": Cause(
-        "cuDNN could not start.",
-        (
-            OTHER_DRIVER.only("Possibly insufficient driver version"),
-            # Reported from Colab, where no other process holds the GPU.
-            GENERIC_KERNELS.only("Dnn is not supported"),
-            MATCHED_LIBRARIES.only("Dnn is not supported", "DNN library initialization failed"),
-            FREE_GPU.but_not("DNN library initialization failed"),
-            GROWTH,
-            FREE_GPU,
-            MATCHED_LIBRARIES,
-            OTHER_DRIVER,
-            STRAY_LIBRARIES,
-            GENERIC_KERNELS,
-        ),
-        True,
-        _ROOM,
-    ),
-    "cudnn-fallback": Cause(
-        "A recurrent layer does not meet cuDNN's conditions, so it runs on generic kernels. It "
-        "trains correctly, but often several times slower.",
-        (
-            Advice(
-                how={
-                    KERAS: "Run `%rnncheck model` to see which setting keeps each layer off cuDNN."
-                },
-                unless=("PyTorch was compiled without",),
-            ),
-            Advice(
-                how={
-                    KERAS: "Remove `recurrent_dropout`, and keep `activation='tanh'`, "
-                    "`recurrent_activation='sigmoid'`, `unroll=False`, `use_bias=True` and, for "
-                    "a GRU, `reset_after=True`."
-                },
-                unless=("PyTorch was compiled without",),
-            ),
-            MATCHED_LIBRARIES.only("PyTorch was compiled without"),
-            "If you need the layer as it is, ignore the warning.",
-        ),
-    ),
-    "cudnn-ineligible": Cause(
-        "A layer has `use_cudnn=True`, but cuDNN cannot run it with its settings or backend.",
-        (
-            "Pass `use_cudnn='auto'`, which falls back to generic kernels.",
-            "To get cuDNN, keep the default activations, `recurrent_dropout=0`, `unroll=False` "
-            "and `use_bias=True`, and for a GRU `reset_after=True`. `%rnncheck model` names the "
-            "setting.",
-        ),
-        True,
-    ),
-    "cudnn-dtype": Cause(
-        "JAX's cuDNN LSTM takes only float32.",
-        ("Give each LSTM `dtype='float32'`, or `use_cudnn=False`.",),
-        True,
-    ),
-    "mask-rejected": Cause(
-        "cuDNN rejected a batch's mask or sequence lengths. It needs padding on the right only, "
-        "and at least one real timestep in every sequence.",
-        (
-            _EMPTY_SEQUENCES.only("cudnnSetRNNDataDescriptor"),
-            Advice(
-                "Pad on the right, as in `pad_sequences(..., padding='post')`; the default is "
-                "left. If the mask must stay as it is, pass `use_cudnn=False` to the layer.",
-                when=("right-padded",),
-            ),
-            _EMPTY_SEQUENCES,
-            GENERIC_KERNELS,
-        ),
-        True,
-    ),
-    "xla-cudnn-op": Cause(
-        "XLA was asked to compile a cuDNN recurrent op, and has no kernel for it.",
-        (
-            "Pass `jit_compile=False` to `model.compile` and any `tf.function` around the model.",
-            "To keep XLA, pass `use_cudnn=False` to each LSTM and GRU.",
-        ),
-        True,
-    ),
-    "no-cudnn-kernel": Cause(
-        "The model holds a cuDNN op, which only an NVIDIA GPU can run. This device or export "
-        "format has no kernel for it.",
-        (
-            _PORTABLE.but_not("Registered devices: [CPU, GPU]"),
-            Advice(
-                how={
-                    KERAS: "Or build the model with `use_cudnn=False` on each LSTM and GRU, load "
-                    "the weights, and export that."
-                },
-                when=_EXPORT,
-            ),
-            Advice(
-                how={
-                    KERAS: "Replace `CuDNNLSTM` and `CuDNNGRU` with `LSTM` and `GRU`. On a GPU "
-                    "of another make, as with DirectML, also pass `use_cudnn=False` (in Keras 2, "
-                    "write `RNN(LSTMCell(units))`).",
-                    TORCH: "Move the model and its input to one device, and trace or export it "
-                    "on the device that will run it.",
-                },
-                unless=_EXPORT,
-            ),
-            _PORTABLE,
-            Advice(
-                "If the machine has an NVIDIA GPU, check with `rnnprofile doctor` that the "
-                "framework sees it, and that the layer is not pinned to the CPU.",
-                unless=(*_EXPORT, Fact.NO_GPU),
-            ),
-            Advice(
-                how={JAX: "Use a recurrent layer that does not call `jax.experimental.rnn`."},
-                unless=(Fact.KERAS,),
-            ),
-        ),
-        True,
-    ),
-    "cublas-failed": Cause(
-        "cuBLAS or cuSolver, which do matrix arithmetic on the GPU, failed.",
-        (
-            FREE_GPU,
-            GROWTH,
-            Advice(
-                how={
-                    TORCH: "Run one batch on the CPU: a token id or label out of range, or a "
-                    "layer of the wrong size, often shows on a GPU as this error."
-                }
-            ),
-            MATCHED_LIBRARIES,
-            STRAY_LIBRARIES,
-        ),
-        remarks=_ROOM,
-    ),
-    "device-assert": Cause(
-        "An assertion failed in a GPU kernel. Usually a label or a token id is out of range. Any "
-        "cuDNN or cuBLAS error only follows from it.",
-        (
-            Advice(
-                "Keep the predictions and targets of a binary cross-entropy between 0 and 1, and "
-                "look for NaN in them.",
-                when=("input_val >=", "target_val >="),
-            ),
-            CHECK_INDICES,
-            Advice(
-                "Run with `{command} --device cpu`, where the error is usually more precise.",
-                unless=(Fact.ON_CPU,),
-            ),
-        ),
-        remarks=(
-            Advice(
-                "Here an index lay beyond the table that it looks up, such as an embedding.",
-                when=("srcIndex < srcSelectDimSize", "index out of bounds"),
-            ),
-            Advice("Here a label was not one of the classes.", when=("< n_classes",)),
-        ),
-    ),
-    "gpu-out-of-memory": Cause(
-        "The GPU ran out of memory.",
-        (
-            _FEED_BATCHES.only(*_WHOLE_ARRAY),
-            Advice(
-                "If the same code ran before, go back to that version: TensorFlow 2.5 took "
-                "arrays that later versions fail to copy.",
-                when=_WHOLE_ARRAY,
-            ),
-            SMALLER.but_not(*_WHOLE_ARRAY, "initialization on GPU"),
-            FREE_GPU,
-            GROWTH.only("CUDA_ERROR_OUT_OF_MEMORY", "CUDNN_STATUS_ALLOC_FAILED"),
-            _FEED_BATCHES,
-            LEAK,
-            Advice(
-                how={
-                    TORCH: "If much is reserved but unallocated, set "
-                    "`PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
-                },
-                when=("reserved",),
-            ),
-            GENERIC_KERNELS,
-        ),
-        None,
-        (Advice("It had no room for a copy of a whole input array.", when=_WHOLE_ARRAY),),
-    ),
-    "cuda-after-fork": Cause(
-        "CUDA could not start. Usually the process was forked from one that had already used it.",
-        (
-            Advice(
-                "Keep the GPU out of worker processes.",
-                {
-                    KERAS: "Pass `use_multiprocessing=False`, and import the framework only "
-                    "after any fork.",
-                    TORCH: "Let the dataset return CPU tensors, or pass `num_workers=0`.",
-                },
-            ),
-            "Start workers with `spawn`, as in `multiprocessing.set_start_method('spawn')`.",
-        ),
-    ),
-    "gpu-lost": Cause(
-        "The GPU stopped responding or reported a hardware error.",
-        (
-            "Reboot, or move to another machine.",
-            "If it returns, check power and cooling, and look up the `Xid` number in `dmesg`.",
-            USE_CPU,
-        ),
-    ),
-    "nccl-failed": Cause(
-        "NCCL, which passes gradients between GPUs, failed or is missing.",
-        (
-            Advice(
-                "NCCL does not run on Windows or without a GPU.",
-                {
-                    TENSORFLOW: "Give `MirroredStrategy` "
-                    "`cross_device_ops=tf.distribute.HierarchicalCopyAllReduce()`.",
-                    TORCH: "Use the `gloo` backend.",
-                },
-                when=("Op 'NcclAllReduce'", "NCCL built in"),
-            ),
-            Advice(
-                "Check that every process runs the same number of batches, and that none died.",
-                when=("timeout",),
-            ),
-            "Run with `NCCL_DEBUG=INFO`, which prints the reason.",
-            "In Docker, raise `--shm-size`. Otherwise try `NCCL_P2P_DISABLE=1`.",
-            "Train on one GPU, to see whether the model is at fault.",
-        ),
+        suspects_cudnn=True,
     ),
     "rocm-failed": Cause(
-        "ROCm, or its counterpart of cuDNN called MIOpen, failed on an AMD GPU.",
-        (
+        summary="ROCm, or its counterpart of cuDNN called MIOpen, failed on an AMD GPU.",
+        example="miopenStatusUnknownError",
+        signatures=phrases("miopenStatus", "MIOpen Error:", "HIP error:", rank=Rank.SYMPTOM),
+        next_steps=(
             GENERIC_KERNELS,
             SMALLER,
             "Install a ROCm build of the framework that lists this GPU as supported.",
         ),
-        True,
+        suspects_cudnn=True,
     ),
     "metal-failed": Cause(
-        "Apple's Metal backend failed, or lacks an operation that the model needs.",
-        (
-            Advice(
+        summary="Apple's Metal backend failed, or lacks an operation that the model needs.",
+        example="is not currently implemented for the MPS device",
+        signatures=phrases(
+            "MetalPerformanceShaders ... error:",
+            "MetalPerformanceShaders ... failed assertion",
+            "MetalCommandBuffer ... failed assertion",
+            "could not find registered platform with id",
+            "is not currently implemented for the MPS device",
+            rank=Rank.SYMPTOM,
+        ),
+        next_steps=(
+            Tip(
                 how={TORCH: "Set `PYTORCH_ENABLE_MPS_FALLBACK=1` before the import."},
                 when=("not currently implemented",),
             ),
-            Advice(
+            Tip(
                 "Update macOS and the framework.",
                 {
                     TENSORFLOW: "Install a `tensorflow-metal` that was made for this version of "
@@ -390,6 +369,62 @@ CAUSES = {
                 },
             ),
             "Train on the CPU, which for recurrent layers on a Mac can be faster anyway.",
+        ),
+    ),
+    "peer-lost": Cause(
+        summary="This worker lost contact with another. Most often that one had failed first.",
+        example="Connection closed by peer",
+        signatures=phrases(
+            "Connection closed by peer",
+            "gloo ... Connection reset by peer",
+            "ncclRemoteError",
+            "remote process exited or there was a network error",
+            "Collective ops is aborted",
+            "cluster check alive failed",
+            "Error reported from /job:",
+            "tasks are unhealthy (stopped sending heartbeats)",
+            rank=Rank.SYMPTOM,
+        ),
+        next_steps=(
+            "Read the other workers' logs. `rnnprofile report --ranks` names the one that died "
+            "first.",
+            "Check that every worker runs the same number of batches, so that none ends early.",
+            "If all of them say this, check the network between the machines.",
+        ),
+    ),
+    "nccl-failed": Cause(
+        summary="NCCL, which passes gradients between GPUs, failed or is missing.",
+        example="NCCL error",
+        signatures=phrases(
+            "NCCL error",
+            "ncclUnhandledCudaError",
+            "ncclSystemError",
+            "ncclInternalError",
+            "ncclInvalidUsage",
+            "NCCL: unhandled",
+            "NCCL operation ... failed",
+            "Watchdog caught collective operation timeout",
+            "No OpKernel was registered to support Op 'NcclAllReduce'",
+            "doesn't have NCCL built in",
+            rank=Rank.SYMPTOM,
+        ),
+        next_steps=(
+            Tip(
+                "NCCL does not run on Windows or without a GPU.",
+                {
+                    TENSORFLOW: "Give `MirroredStrategy` "
+                    "`cross_device_ops=tf.distribute.HierarchicalCopyAllReduce()`.",
+                    TORCH: "Use the `gloo` backend.",
+                },
+                when=("Op 'NcclAllReduce'", "NCCL built in"),
+            ),
+            Tip(
+                "Check that every process runs the same number of batches, and that none died.",
+                when=("timeout",),
+            ),
+            "Run with `NCCL_DEBUG=INFO`, which prints the reason.",
+            "In Docker, raise `--shm-size`. Otherwise try `NCCL_P2P_DISABLE=1`.",
+            "Train on one GPU, to see whether the model is at fault.",
         ),
     ),
 }
