@@ -19,8 +19,8 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report import export, figure, html, outputs, run_report, side_by_side, text
-from rnn_profiler_magic.report.series import chart_of
+from rnn_profiler_magic.report import export, figure, html, run_report, side_by_side, text
+from rnn_profiler_magic.report.chart_builder import chart_of
 
 
 class Step(NamedTuple):
@@ -56,7 +56,7 @@ class _WithPlots(Displayable):
         from IPython import get_ipython
         from IPython.display import display
 
-        shown = outputs.of_blocks(self._blocks())
+        shown = html.notebook_outputs(self._blocks())
         for data, metadata in shown if hasattr(get_ipython(), "kernel") else shown[:1]:
             display(data, metadata=metadata, raw=True)
 
@@ -155,7 +155,7 @@ class Run(_WithPlots):
 
     def plot(self) -> Any:
         """The whole run as a `plotly.graph_objects.Figure`."""
-        return figure.of_chart(chart_of(self._record))
+        return figure.of_chart(chart_of(self._summary))
 
     def beside(self, other: Run) -> Report:
         """This run and another side by side: speed, memory, changed verdicts and plots."""

@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-import collections
 from array import array
-from dataclasses import dataclass, field
 
 from rnn_profiler_magic.common import job_terms
 from rnn_profiler_magic.record import events as e
+from rnn_profiler_magic.record.gpu_use import GpuTally, GpuUse, larger
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.training import Training
 
 NVML_WINDOW_SECONDS = 1.0  # the longest that one reading of utilisation looks back
-
-
-@dataclass
-class GpuUse:
-    gpu: e.Gpu
-    busy_percent_sum: float = 0.0
-    busy_readings: int = 0  # while steady steps ran
-    first_reading_s: float | None = None
-    reading_span_s: float = 0.0
-    throttled: collections.Counter[str] = field(default_factory=collections.Counter)
-    throttle_readings: int = 0
-    peak_bytes: int | None = None
-    peak_cell_bytes: int | None = None
-    other_processes: int | None = None
-
-    @property
-    def busy_percent(self) -> float | None:
-        return self.busy_percent_sum / self.busy_readings if self.busy_readings else None
 
 
 class Trend:
@@ -57,7 +38,8 @@ class Summary:
         self.environment = {k: v for x in record.all(e.Environment) for k, v in x.facts.items()}
         self.terms = job_terms.SCRIPT if "script" in self.environment else job_terms.CELL
         self.notes = list(dict.fromkeys(note.text for note in record.all(e.Note)))
-        self.gpus = {gpu.index: GpuUse(gpu) for gpu in self.found.gpus}
+        self.gpu_tally = GpuTally(self.found.gpus)
+        self.gpus = self.gpu_tally.by_index
         self.seconds: dict[str, float] = dict.fromkeys(_PARTS, 0.0)
         self.peak_ram_bytes: int | None = None
         self.peak_tensors_bytes: int | None = None
@@ -118,14 +100,11 @@ class Summary:
         return self._by_fit.get(fit)
 
     def gpus_of(self, training: Training) -> list[GpuUse]:
-        """Matched by UUID. With one GPU on the machine, there is nothing to match."""
-        used = training.fit.gpus or ()
-        if used and len(self.gpus) == 1:
-            return list(self.gpus.values())
-        return [use for use in self.gpus.values() if use.gpu.uuid in used]
+        return self.gpu_tally.used_by(training.fit.gpus or ())
 
     def _add(self, event: e.Event) -> None:
         self.total_s = max(self.total_s, event.time_s)
+        self.gpu_tally.add(event)
         match event:
             case e.Sample():
                 self._add_sample(event)
@@ -194,10 +173,10 @@ class Summary:
     def _add_progress(self, event: e.Progress, training: Training) -> None:
         self.last_progress = event
         for held in (event.tensors_bytes, event.peak_bytes):
-            self.peak_tensors_bytes = _larger(self.peak_tensors_bytes, held)
+            self.peak_tensors_bytes = larger(self.peak_tensors_bytes, held)
         if training.fullest is None or peak_of(event) > peak_of(training.fullest):
             training.fullest = event
-        self.peak_pool_bytes = _larger(self.peak_pool_bytes, event.pool_bytes)
+        self.peak_pool_bytes = larger(self.peak_pool_bytes, event.pool_bytes)
         self.seconds["callbacks"] += event.callbacks_s
         training.add_steps(event)
         busy_s = event.steps_s + (event.input_s or 0.0)
@@ -224,14 +203,9 @@ class Summary:
 
     def _add_sample(self, sample: e.Sample) -> None:
         self._readings = [*self._readings[-1000:], sample] if sample.gpus else []
-        self.peak_ram_bytes = _larger(self.peak_ram_bytes, sample.ram_bytes)
+        self.peak_ram_bytes = larger(self.peak_ram_bytes, sample.ram_bytes)
         if sample.ram_bytes:
             self._later_ram.add(sample.time_s, sample.ram_bytes)
-        for reading in sample.gpus:
-            if use := self.gpus.get(reading.index):
-                use.peak_bytes = _larger(use.peak_bytes, reading.memory_used_bytes)
-                use.peak_cell_bytes = _larger(use.peak_cell_bytes, reading.cell_memory_bytes)
-                use.other_processes = _larger(use.other_processes, reading.other_processes)
 
     def _add_steady_reading(self, sample: e.Sample) -> None:
         for reading in sample.gpus:
@@ -256,10 +230,6 @@ _PARTS = (
 def peak_of(progress: e.Progress) -> int:
     """The first release recorded only what tensors held between steps."""
     return progress.peak_bytes or (progress.tensors_bytes or 0)
-
-
-def _larger(known: int | None, new: int | None) -> int | None:
-    return known if new is None else max(known or 0, new)
 
 
 def _model_key(fit: e.FitStarted, survey: Survey | None) -> object:

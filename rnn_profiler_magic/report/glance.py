@@ -1,9 +1,7 @@
-"""The few figures that matter, as tiles: for a finished run, and for a running one."""
+"""Makes the tiles that show a run's main figures at a glance, both live and in its report."""
 
 from __future__ import annotations
 
-import statistics
-from collections import deque
 from collections.abc import Iterator, Sequence
 
 from rnn_profiler_magic.common import document as d
@@ -12,9 +10,7 @@ from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
-from rnn_profiler_magic.report.used_gpus import UsedGpus
-
-_RECENT_STEPS = 200
+from rnn_profiler_magic.report.live import LiveRun
 
 
 def of_run(summary: Summary) -> Iterator[d.Block]:
@@ -36,46 +32,25 @@ def of_run(summary: Summary) -> Iterator[d.Block]:
     yield d.Tiles([*tiles, *_on_cudnn(verdicts.of_training(main))])
 
 
-class LiveGlance:
-    def __init__(self) -> None:
-        self._sample: e.Sample | None = None
-        self._fits: dict[int, e.FitStarted] = {}
-        self._fit: e.FitStarted | None = None
-        self._steps_s: deque[float] = deque(maxlen=_RECENT_STEPS)
-
-    def add(self, event: e.Event) -> None:
-        match event:
-            case e.Sample():
-                self._sample = event
-            case e.FitStarted():
-                self._fits = {k: v for k, v in self._fits.items() if k < 0} | {event.fit: event}
-            case e.Progress() if not (event.is_warm_up or event.is_op_profiled):
-                fit = self._fits.get(event.fit)
-                if fit is None or (self._fit and self._fit.trains and not fit.trains):
-                    return
-                if self._fit and (fit.model, fit.way) != (self._fit.model, self._fit.way):
-                    self._steps_s.clear()
-                self._fit, per_call = fit, min(fit.steps_per_execution, event.steps) or 1
-                self._steps_s.extend(seconds / per_call for _, seconds, _ in event.timed)
-
-    def tiles(self, gpus: UsedGpus, layers: Sequence[Verdict]) -> list[d.Tile]:
-        readings = {x.index: x for x in self._sample.gpus} if self._sample else {}
-        shown = [(gpu, readings[gpu.index]) for gpu in gpus.used if gpu.index in readings]
-        tiles = []
-        for gpu, now in shown:
-            held = _memory(f"GPU {gpu.index} memory", gpu, now.memory_used_bytes)
-            if now.utilisation_percent is not None:
-                about = (gpu.name or "")[:28] if len(shown) == 1 else f"{held.value} {held.detail}"
-                tiles.append(_busy(gpu, now.utilisation_percent, about))
-            if now.memory_used_bytes is not None and (
-                len(shown) == 1 or now.utilisation_percent is None
-            ):
-                tiles.append(held)
-        if self._fit and self._steps_s:
-            tiles += _step(self._fit, statistics.median(self._steps_s), None)
-        if not shown and self._sample and self._sample.ram_bytes is not None:
-            tiles.append(d.Tile("RAM", words.size(self._sample.ram_bytes)))
-        return [*tiles, *_on_cudnn(layers)]
+def of_live_run(live: LiveRun) -> list[d.Tile]:
+    sample = live.sample
+    readings = {x.index: x for x in sample.gpus} if sample else {}
+    shown = [(gpu, readings[gpu.index]) for gpu in live.gpu_tally.used if gpu.index in readings]
+    tiles = []
+    for gpu, now in shown:
+        held = _memory(f"GPU {gpu.index} memory", gpu, now.memory_used_bytes)
+        if now.utilisation_percent is not None:
+            about = (gpu.name or "")[:28] if len(shown) == 1 else f"{held.value} {held.detail}"
+            tiles.append(_busy(gpu, now.utilisation_percent, about))
+        # With several GPUs, each one's memory is the detail of its other tile.
+        has_own_tile = len(shown) == 1 or now.utilisation_percent is None
+        if now.memory_used_bytes is not None and has_own_tile:
+            tiles.append(held)
+    if live.timed_fit:
+        tiles += _step(live.timed_fit, live.median_step_s, None)
+    if not shown and sample and sample.ram_bytes is not None:
+        tiles.append(d.Tile("RAM", words.size(sample.ram_bytes)))
+    return [*tiles, *_on_cudnn(live.layers.verdicts)]
 
 
 def _step(fit: e.FitStarted, step_s: float | None, rate: float | None) -> Iterator[d.Tile]:

@@ -8,17 +8,24 @@ from __future__ import annotations
 
 import base64
 import functools
+import importlib.util
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common.chart import Chart
-from rnn_profiler_magic.report import scripts
-from rnn_profiler_magic.report.text import printable
+from rnn_profiler_magic.report import text
+
+_OURS: dict[str, Any] = {"rnnprofile": {}}  # This metadata tells our outputs from the cell's own.
+
+
+class NotebookOutput(NamedTuple):
+    data: dict[str, Any]
+    metadata: dict[str, Any]
 
 
 def render(blocks: Iterable[d.Block], name: str = "") -> str:
@@ -30,10 +37,41 @@ def page(blocks: Iterable[d.Block], title: str) -> str:
     """Its plots are interactive, and it needs no network."""
     blocks = list(blocks)
     has_chart = any(isinstance(block, Chart) for block in blocks)
-    code = [scripts.plotly(), scripts.plots()] if has_chart else []
+    code = [plotly_script(), plots_script()] if has_chart else []
     # Such text in a string of plotly.js would end or extend the element that holds it.
     code = [re.sub(r"<(?=/?script|!--)", r"\\x3c", each, flags=re.IGNORECASE) for each in code]
     return _template().render(blocks=blocks, is_page=True, name="", title=title, code=code) + "\n"
+
+
+def notebook_outputs(blocks: Sequence[d.Block]) -> list[NotebookOutput]:
+    """Return one output for all the text, and then one for each chart.
+
+    A chart needs its own output, because a sanitised export prints an image within HTML as text.
+    """
+    prose = [block for block in blocks if not isinstance(block, Chart)]
+    data = {"text/plain": text.render(prose), "text/html": render(prose)}
+    pictures = [_picture(block) for block in blocks if isinstance(block, Chart)]
+    return [NotebookOutput(data, dict(_OURS)), *pictures]
+
+
+def _picture(chart: Chart) -> NotebookOutput:
+    from rnn_profiler_magic.report.picture import width_of
+
+    about = f"Plots of {', '.join(plot.title for plot in chart.plots)}"
+    data = {"image/png": base64_picture(chart), "text/plain": about}
+    return NotebookOutput(data, {**_OURS, "image/png": {"width": width_of(chart), "alt": about}})
+
+
+def plots_script() -> str:
+    return Path(__file__).with_name("plots.js").read_text(encoding="utf-8")
+
+
+def plotly_script() -> str:
+    """The copy that the installed package ships."""
+    spec = importlib.util.find_spec("plotly")  # importing it would take seconds
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("plotly is not installed")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
 
 def base64_picture(chart: Chart) -> str:
@@ -58,4 +96,5 @@ def _template() -> jinja2.Template:
 
 
 def _printable(value: Any) -> Any:
-    return printable(value) if type(value) is str else value  # a macro's markup is a subclass
+    # A macro's markup is a subclass of str, and must pass unchanged.
+    return text.printable(value) if type(value) is str else value

@@ -15,7 +15,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 from rnn_profiler_magic.report import ending, glance, layer_tables, postmortem, snapshot_offers
-from rnn_profiler_magic.report.series import chart_of
+from rnn_profiler_magic.report.chart_builder import chart_of
 
 _MAX_MODELS, _MAX_NOTES = 4, 20
 _MAX_TEXT, _MAX_ADVICE = 600, 1500
@@ -53,7 +53,7 @@ def blocks(summary: Summary) -> list[d.Block]:
         *_time(summary),
         *_missing_readings(summary),
         *_where(summary),
-        *([chart] if (chart := chart_of(summary.record)).plots else []),
+        *([chart] if (chart := chart_of(summary)).plots else []),
         *_details(summary),
     ]
 

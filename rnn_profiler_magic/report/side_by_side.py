@@ -12,8 +12,8 @@ from rnn_profiler_magic.common.chart import Chart, Plot
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
+from rnn_profiler_magic.report.chart_builder import chart_of
 from rnn_profiler_magic.report.run_report import memory, speed
-from rnn_profiler_magic.report.series import chart_of
 
 _COLOURS = {"first": ("#f59e0b", "#b45309"), "second": ("#3b82f6", "#7c3aed")}
 _ALIKE = 1.05  # runs of one cell differ by this much
@@ -73,7 +73,7 @@ def _times(ratio: float, above: str, below: str, same: str) -> str:
 def _both_charts(*summaries: Summary) -> Chart:
     plots: dict[str, Plot] = {}
     for (run, colours), summary in zip(_COLOURS.items(), summaries, strict=True):
-        for plot in chart_of(summary.record).plots:
+        for plot in chart_of(summary).plots:
             own = [line for line in plot.lines if not line.is_faint]
             lines = [
                 dataclasses.replace(

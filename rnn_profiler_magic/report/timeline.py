@@ -9,7 +9,7 @@ from typing import Any
 
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
-from rnn_profiler_magic.report.series import Series
+from rnn_profiler_magic.report.chart_builder import ChartBuilder
 
 
 def document(record: Record) -> Iterator[str]:
@@ -31,11 +31,11 @@ def _entries(record: Record) -> Iterator[dict[str, Any]]:
         return {"ph": "X", "name": name, "tid": tracks.index(track) + 1, **times, "args": args}
 
     free_from = dict.fromkeys(tracks, 0.0)
-    series, phase, fit = Series(start_s=0.0), None, None
+    builder, phase, fit = ChartBuilder(start_s=0.0), None, None
     for event in record:
-        for key, (_, value) in series.add(event):
+        for key, (_, value) in builder.add(event):
             if value is not None:
-                name = f"{series.titles[series.panel_of[key]]}: {series.lines[key].name}"
+                name = f"{builder.titles[builder.panel_of[key]]}: {builder.lines[key].name}"
                 yield {
                     "ph": "C",
                     "name": name,

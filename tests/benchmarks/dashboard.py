@@ -19,8 +19,8 @@ from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.api.run import Run
 from rnn_profiler_magic.frontends.notebook.panel import Panel
 
-from rnn_profiler_magic.frontends.notebook.request import Request
-panel, record = Panel(Request.of(get_ipython())), Record()
+from rnn_profiler_magic.frontends.notebook.request import CellRequest
+panel, record = Panel(CellRequest.of(get_ipython())), Record()
 record.listen(panel.add)
 display(panel.output.data, raw=True)
 before = psutil.Process().memory_info().rss

@@ -17,12 +17,12 @@ from places import DATA
 from rnn_profiler_magic import load_run
 from rnn_profiler_magic.common.chart import thin
 from rnn_profiler_magic.frontends.notebook.panel import Panel
-from rnn_profiler_magic.frontends.notebook.request import Request
+from rnn_profiler_magic.frontends.notebook.request import CellRequest
 from rnn_profiler_magic.frontends.notebook.widgets import CHUNKS
 from rnn_profiler_magic.record import codec
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
-from rnn_profiler_magic.report import outputs
+from rnn_profiler_magic.report import html
 
 MARKUP = "<script>alert(1)</script>\"'&`$x$\x1b]0;title\x07"
 
@@ -252,7 +252,7 @@ def test_a_notebooks_report_is_small_and_has_only_tags_that_an_export_keeps():
     run = records.run(
         gpus=8, reports=6000, layers=[records.layer(f"m/lstm_{n}") for n in range(300)]
     )
-    prose, picture = outputs.of_blocks(run._blocks())
+    prose, picture = html.notebook_outputs(run._blocks())
     assert len(json.dumps([prose, picture])) < 300_000
     assert "http" not in prose.data["text/html"]
     assert not {"script", "link", "th", "br", "img", "details"} & tags(prose.data["text/html"])
@@ -308,7 +308,7 @@ def test_thinning_keeps_the_extremes_and_the_gaps(values, buckets):
 
 
 def test_the_live_panel_holds_a_long_run_in_a_bounded_state_and_keeps_a_spike():
-    panel = Panel(Request(page="page"))
+    panel = Panel(CellRequest(page="page"))
     for position, event in enumerate(records.events(reports=5000)):
         if position == 1000:
             panel.add(e.Sample(event.time_s, 99.5, None, None))

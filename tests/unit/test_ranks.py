@@ -7,7 +7,7 @@ import records
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rnn_profiler_magic.frontends.cli import launchers
+from rnn_profiler_magic.frontends.cli import inputs
 from rnn_profiler_magic.frontends.cli.main import main
 from rnn_profiler_magic.report import export, ranks
 
@@ -102,7 +102,7 @@ def tf_config(kind, index):
     ],
 )
 def test_the_rank_comes_from_the_launcher(environ, expected):
-    found = launchers.rank_in(environ)
+    found = inputs.rank_in(environ)
     assert (found and (found.rank, found.ranks)) == expected
 
 

@@ -21,7 +21,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import BadInput, BriefError, Unsupported
 from rnn_profiler_magic.crashes.diagnosis import diagnose
 from rnn_profiler_magic.frontends import options
-from rnn_profiler_magic.frontends.cli import doctor, inputs, launchers
+from rnn_profiler_magic.frontends.cli import doctor, inputs
 from rnn_profiler_magic.frontends.cli.terminal import TerminalFrontend
 from rnn_profiler_magic.guard.execution import without_a_loop
 from rnn_profiler_magic.guard.messages import Code, StreamInfo
@@ -124,7 +124,7 @@ def _profile(
             frontend=terminal,
             owner=str(path),
             identity=shlex.join(sys.argv[1:]),  # other arguments mean other work
-            rank=launchers.rank_in(os.environ),
+            rank=inputs.rank_in(os.environ),
             descriptors=descriptors,
             stdout=StreamInfo(sys.stdout.isatty(), sys.stdout.encoding),
             stderr=StreamInfo(sys.stderr.isatty(), sys.stderr.encoding),

@@ -9,15 +9,14 @@ import shutil
 import stat
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from rnn_profiler_magic.cudnn import verdicts
-from rnn_profiler_magic.frontends.cli.relay import Relay
+from rnn_profiler_magic.guard.channel import read_chunks
 from rnn_profiler_magic.guard.messages import Output, Written
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.report import layer_tables, text
-from rnn_profiler_magic.report.progress_line import ProgressLine
+from rnn_profiler_magic.report.live import LiveRun
 
 _LOG_LINE_SECONDS = 30
 
@@ -30,7 +29,7 @@ class TerminalFrontend:
             if getattr(sys, name) is None:  # closed, so one of our pipes would take its number
                 setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         self._is_quiet = is_quiet
-        self._status = ProgressLine()
+        self._live = LiveRun()
         self._lock = threading.Lock()
         self._is_mid_line = self._shows_status = False
         self._logged_at, self._table = 0.0, ""
@@ -42,7 +41,7 @@ class TerminalFrontend:
         with contextlib.ExitStack() as stack:
 
             def relay(name: str) -> int:
-                pipe = Relay(lambda data: self._write(name, data))
+                pipe = _Relay(lambda data: self._write(name, data))
                 stack.callback(pipe.close)
                 return pipe.inlet
 
@@ -84,9 +83,9 @@ class TerminalFrontend:
             return name not in self._broken
 
     def _follow(self, event: e.Event) -> None:
-        self._status.add(event)
+        self._live.add(event)
         if isinstance(event, e.Surveyed):
-            table = text.render(layer_tables.blocks(verdicts.of_survey(event.survey)))
+            table = text.render(layer_tables.blocks(self._live.layers.verdicts))
             if table != self._table:
                 self._table = table
                 self.say(table)
@@ -105,7 +104,7 @@ class TerminalFrontend:
             *((f"GPU {g.index}", g.utilisation_percent) for g in sample.gpus),
         ]
         readings = [f"{name} {value:.0f}%" for name, value in loads if value is not None]
-        line = " · ".join([f"rnnprofile: {self._status}", *readings])
+        line = " · ".join([f"rnnprofile: {self._live.progress_line()}", *readings])
         # A pager can hold the script's output up for ever. The readings must not wait for it.
         if not self._lock.acquire(blocking=False):
             return
@@ -140,6 +139,33 @@ class TerminalFrontend:
             self._broken.add(name)
             with open(os.devnull, "wb") as nowhere:  # or Python's last flush would fail too
                 os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Relay:
+    """Once `write` returns False the pipe is closed, so the script meets that failure itself."""
+
+    def __init__(self, write: Callable[[bytes], bool]) -> None:
+        outlet, self.inlet = os.pipe()
+        self._reads, self._is_writing = 0, False
+        self._thread = threading.Thread(target=self._copy, args=(outlet, write), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Wait for the rest of the output, but not for a silent process that has the pipe open."""
+        os.close(self.inlet)
+        reads = None
+        while self._thread.is_alive() and (self._is_writing or reads != self._reads):
+            reads = self._reads
+            self._thread.join(timeout=1)
+
+    def _copy(self, outlet: int, write: Callable[[bytes], bool]) -> None:
+        with contextlib.closing(read_chunks(outlet)) as chunks:
+            for data in chunks:
+                self._is_writing = True
+                if not write(data):
+                    return
+                self._reads += 1
+                self._is_writing = False
 
 
 def _outputs_meet() -> bool:

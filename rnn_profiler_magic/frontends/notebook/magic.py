@@ -30,19 +30,14 @@ from rnn_profiler_magic.api import checking, run
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.frontends import options
-from rnn_profiler_magic.frontends.notebook import (
-    cell_numbers,
-    early_imports,
-    top_level_await,
-    tracebacks,
-)
+from rnn_profiler_magic.frontends.notebook import shell_hooks, tracebacks
 from rnn_profiler_magic.frontends.notebook.output import (
     NotebookFrontend,
     prepare_page,
     shell_config,
     show_lost_kernel,
 )
-from rnn_profiler_magic.frontends.notebook.request import Request, notebook_path
+from rnn_profiler_magic.frontends.notebook.request import CellRequest, notebook_path
 from rnn_profiler_magic.guard import execution
 from rnn_profiler_magic.guard.messages import Code
 from rnn_profiler_magic.guard.parent import launch
@@ -86,7 +81,7 @@ class RnnProfileMagics(Magics):
         return execution.without_a_loop(self._profile(line, source))()
 
     async def awaiting(self, line: str, source: str) -> Any:
-        """The same, for a cell with `await` at its top level. See top_level_await.py."""
+        """Profile a cell with `await` at its top level. `shell_hooks.allowing_await` calls this."""
         return (await self._profile(line, source))()
 
     async def _profile(self, line: str, source: str) -> Callable[[], Any]:
@@ -96,7 +91,7 @@ class RnnProfileMagics(Magics):
             raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
         shell: Any = self.shell
         show_lost_kernel(shell)  # RNNPROFILE_HOME may have been set after %load_ext
-        request = Request.of(shell, line, source)
+        request = CellRequest.of(shell, line, source)
         notebook = NotebookFrontend(shell, request, chosen)
         try:
             code = _compile(shell, source, request.count)
@@ -274,10 +269,9 @@ def load(shell: Any) -> None:
     undo(gpu_memory.allocate_as_before)
     standing_hooks.install()
     undo(standing_hooks.remove)
-    early_imports.start()
-    undo(early_imports.stop)
-    _while_loaded.enter_context(cell_numbers.kept_by(shell.compile))
-    _while_loaded.enter_context(top_level_await.allowed_in(shell))
+    _while_loaded.enter_context(shell_hooks.importing_alongside())
+    _while_loaded.enter_context(shell_hooks.keeping_cell_numbers(shell.compile))
+    _while_loaded.enter_context(shell_hooks.allowing_await(shell))
     shell.events.register("post_run_cell", _warm_up)
     undo(shell.events.unregister, "post_run_cell", _warm_up)
     shell.register_magics(RnnProfileMagics)

@@ -17,12 +17,12 @@ from rnn_profiler_magic.common.document import Block
 from rnn_profiler_magic.common.errors import CellCrashed, CellTimeout, MemoryLimitExceeded
 from rnn_profiler_magic.crossing.tools.widgets import open_comm
 from rnn_profiler_magic.frontends.notebook import tracebacks
-from rnn_profiler_magic.frontends.notebook.request import Request, header_of, notebook_path
+from rnn_profiler_magic.frontends.notebook.request import CellRequest, header_of, notebook_path
 from rnn_profiler_magic.guard.messages import CommSent, Outcome, Output, ShellConfig, Shown, Written
 from rnn_profiler_magic.profiling import lost_kernels
 from rnn_profiler_magic.profiling.profiler import RunOptions
 from rnn_profiler_magic.record.record import Record
-from rnn_profiler_magic.report import outputs, postmortem, run_report, text
+from rnn_profiler_magic.report import html, postmortem, run_report, text
 
 
 def is_watched(shell: Any) -> bool:
@@ -36,7 +36,7 @@ def prepare_page(shell: Any) -> None:
     if is_watched(shell):
         from rnn_profiler_magic.frontends.notebook import reloads, widgets
 
-        request = Request.of(shell)
+        request = CellRequest.of(shell)
         widgets.plotly_for(request.page)
         if request.port:
             reloads.remember(request.page, request.port)
@@ -47,7 +47,7 @@ def show_lost_kernel(shell: Any) -> None:
     with faults.contained():
         if (record := lost_kernels.newest_untold(notebook_path(shell))) is not None:
             remember(run := Run(record))
-            (shown, *_) = outputs.of_blocks(run_report.of_a_lost_kernel(run._summary))
+            (shown, *_) = html.notebook_outputs(run_report.of_a_lost_kernel(run._summary))
             display(shown.data, metadata=shown.metadata, raw=True)
 
 
@@ -66,7 +66,7 @@ def shell_config(shell: Any) -> ShellConfig:
 
 
 class NotebookFrontend:
-    def __init__(self, shell: Any, request: Request, options: RunOptions) -> None:
+    def __init__(self, shell: Any, request: CellRequest, options: RunOptions) -> None:
         self._shell, self._request, self._options = shell, request, options
         self._is_kernel = getattr(shell, "kernel", None) is not None
         self._panel: Any = None
@@ -106,10 +106,10 @@ class NotebookFrontend:
     def show_report(self, run: Run) -> None:
         self._flush()
         try:
-            shown = outputs.of_blocks(self._blocks(run))[: 2 if self._is_kernel else 1]
+            shown = html.notebook_outputs(self._blocks(run))[: 2 if self._is_kernel else 1]
         except Exception as error:  # a fault in a view must not hide the cell's own ending
             failure = f"rnnprofile: the report failed: {faults.handle(error)}"
-            shown = [outputs.Output({"text/plain": failure}, {})]
+            shown = [html.NotebookOutput({"text/plain": failure}, {})]
         if self._panel is not None:
             with faults.contained():
                 shown = self._panel.finish(shown)

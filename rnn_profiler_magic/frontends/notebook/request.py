@@ -9,7 +9,7 @@ from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class CellRequest:
     page: str  # each page that connects to the kernel has a name, and a new one after a reload
     request: str | None = None  # the id of its message
     cell_id: str | None = None
@@ -20,7 +20,7 @@ class Request:
     port: int | None = None  # that a page of JupyterLab is sent its outputs from
 
     @classmethod
-    def of(cls, shell: Any, options: str = "", source: str = "") -> Request:
+    def of(cls, shell: Any, options: str = "", source: str = "") -> CellRequest:
         header, path, cell_id = header_of(shell), notebook_path(shell), _cell_id(shell)
         ports = getattr(getattr(shell, "kernel", None), "_recorded_ports", None) or {}
         return cls(

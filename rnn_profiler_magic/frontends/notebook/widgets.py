@@ -11,7 +11,7 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from rnn_profiler_magic.report import scripts
+from rnn_profiler_magic.report import html
 
 CHUNKS = 48
 
@@ -39,7 +39,9 @@ _sent: dict[str, _Plotly] = {}
 def plotly_for(page: str) -> _Plotly:
     """Sends it to a page that has not had it. Not every front end restores widgets on a reload."""
     if page not in _sent:
-        source = next((each.source for each in _sent.values()), None) or packed(scripts.plotly())
+        source = next((each.source for each in _sent.values()), None) or packed(
+            html.plotly_script()
+        )
         earlier, _sent[page] = list(_sent), _Plotly(source=source)
         for name in earlier:
             _retire(_sent.pop(name), _sent[page])
@@ -61,7 +63,7 @@ _RunWidget = type(
     "RnnProfilePanel",
     (anywidget.AnyWidget,),
     {
-        "_esm": scripts.plots()
+        "_esm": html.plots_script()
         + _joined("unzip.js", "panel_view.js", "lab_cell.js", "panel.js").replace(
             "__CHUNKS__", str(CHUNKS)
         ),

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.common.chart import BUCKETS, Chart, Line, Plot, Point, thin
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.report.used_gpus import UsedGpus
+from rnn_profiler_magic.record.gpu_use import GpuTally
+from rnn_profiler_magic.record.summary import Summary
 
 MAX_MARKS = 40
 _LARGEST = 1e300  # above it, as for NaN, there is a gap: the axis could not be worked out
@@ -33,20 +34,23 @@ PANELS = {
 }
 
 
-def chart_of(events: Iterable[e.Event]) -> Chart:
-    series = Series()
-    for event in events:
-        series.add(event)
-    return series.chart()
+def chart_of(summary: Summary) -> Chart:
+    builder = ChartBuilder()
+    for event in summary.record:
+        builder.add(event)
+    return builder.chart(summary.gpu_tally)
 
 
-class Series:
-    """Time counts from when the user's code begins, so the wait for a child is left out."""
+class ChartBuilder:
+    """Collects the points of each line, one event at a time.
+
+    Unless `start_s` is given, time counts from when the user's code begins. That leaves out the
+    wait for the guarded process to start.
+    """
 
     def __init__(self, start_s: float | None = None) -> None:
         self.lines: dict[str, Line] = {}
         self.panel_of: dict[str, str] = {}
-        self.gpus = UsedGpus()
         self._start_s, self._has_ended = start_s, False
         self._with_data: set[str] = set()
         self.titles = dict(PANELS)
@@ -67,7 +71,6 @@ class Series:
 
     def add(self, event: e.Event) -> list[tuple[str, Point]]:
         """Returns the new points, by the key of their line."""
-        self.gpus.add(event)
         self._has_ended |= isinstance(event, e.Ended)  # --compare may follow
         is_running = isinstance(event, e.PhaseBegan) and event.phase == "running the cell"
         if self._start_s is None and (is_running or isinstance(event, e.FitStarted)):
@@ -86,31 +89,32 @@ class Series:
                 line.points = thin(line.points)
         return added
 
-    def chart(self) -> Chart:
-        """Of the lines that have data. It shares their points."""
+    def chart(self, tally: GpuTally) -> Chart:
+        """Return a chart of the lines that have data. It shares their lists of points."""
         plots = []
         for panel, title in self.titles.items():
             keys = [k for k in self.lines if self.panel_of[k] == panel and k in self._with_data]
             lines = [self.lines[key] for key in keys]
-            if lines and panel.startswith("gpu"):
-                plots.append(self._gpu_plot(panel, title, lines))
+            if lines and panel in ("gpu", "gpu_memory"):
+                plots.append(self._gpu_plot(panel, title, lines, tally))
             elif lines:
                 plots.append(Plot(panel, title, lines, 100.0 if panel == "cpu" else None))
         return Chart(plots, self.epochs, self.warm_ups, self._caption())
 
-    def _gpu_plot(self, panel: str, title: str, lines: list[Line]) -> Plot:
-        gpus = self.gpus.used or self.gpus.all
-        own = {f"GPU {gpu.index}" for gpu in gpus}
+    def _gpu_plot(self, panel: str, title: str, lines: list[Line], tally: GpuTally) -> Plot:
+        """Put the run's own GPUs first, and draw the others faintly."""
+        gpus = tally.used or [use.gpu for use in tally.by_index.values()]
+        own = {f"{kind}{gpu.index}" for gpu in gpus for kind in "um"}
         others = (
             dataclasses.replace(x, colour=_OTHER_GPU_COLOUR, is_faint=True)
             for x in lines
-            if x.name not in own
+            if x.key not in own
         )
         size = max((gpu.memory_total_bytes or 0 for gpu in gpus), default=0)
         top = 100.0 if panel == "gpu" else _gibibytes(size) or None
         if panel == "gpu_memory" and top:
             title = f"GPU memory (of {top:.3g} GiB)"
-        return Plot(panel, title, [*(x for x in lines if x.name in own), *others], top)
+        return Plot(panel, title, [*(x for x in lines if x.key in own), *others], top)
 
     def _caption(self) -> str:
         every = "each epoch" if self._epoch_stride == 1 else f"every {self._epoch_stride} epochs"
