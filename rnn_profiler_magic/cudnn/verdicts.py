@@ -6,14 +6,26 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
-from rnn_profiler_magic.frameworks.keras.cudnn import reasons as why
-from rnn_profiler_magic.frameworks.keras.cudnn.reasons import Reason
-from rnn_profiler_magic.frameworks.torch.cudnn import reasons as torch_reasons
 from rnn_profiler_magic.record.events import Traced
-from rnn_profiler_magic.record.layers import ON_TENSORFLOW, LayerCost, LayerFacts, Survey
+from rnn_profiler_magic.record.layers import LayerCost, LayerFacts, Survey
 from rnn_profiler_magic.record.training import Training
+from rnn_profiler_magic.seam import frameworks
 
 Kernel = Literal["cudnn", "generic", "mixed", "error", "unknown"]  # "mixed" is by batch
+
+
+@dataclass(frozen=True)
+class Reason:
+    """One cause of a verdict, with the edit that removes it."""
+
+    id: str
+    text: str
+    edit: str
+    changes_maths: bool
+
+    def __str__(self) -> str:
+        maths = "changes the maths" if self.changes_maths else "same maths"
+        return f"{self.text} Edit: {self.edit} ({maths})."
 
 
 @dataclass(frozen=True)
@@ -46,9 +58,31 @@ class Verdict:
 
 
 def of_survey(survey: Survey, op_profile: Traced | None = None) -> list[Verdict]:
-    predicted = _of_torch_module if survey.flavour == "torch" else _predicted
-    found = (_observed(predicted(survey, layer), op_profile, survey) for layer in survey.layers)
+    """Return a verdict for each layer. What an op profile shows overrules the prediction."""
+    framework = frameworks.of_flavour(survey.flavour)
+    part = framework.part("verdicts") if framework else None
+    found = []
+    for layer in survey.layers:
+        verdict = part.predicted(survey, layer) if part else _of_unknown_framework(survey, layer)
+        seen = _seen_kernel(verdict, op_profile, survey) if op_profile else None
+        if seen == "cudnn" and part and part.discards_cudnn_result(survey, verdict):
+            seen = None
+        found.append(_observed(verdict, seen) if seen else verdict)
     return [dataclasses.replace(x, time_share=_time_share(x.path, op_profile)) for x in found]
+
+
+def _of_unknown_framework(survey: Survey, layer: LayerFacts) -> Verdict:
+    return Verdict(
+        path=layer.path,
+        kernel="unknown",
+        evidence="predicted",
+        reasons=(),
+        layer=layer.class_name,
+        fell_back=False,
+        device=layer.device,
+        dtype=layer.dtype,
+        notes=(f"Upgrade rnn_profiler_magic to judge a layer of `{survey.flavour}`.",),
+    )
 
 
 def _time_share(path: str, op_profile: Traced | None) -> float | None:
@@ -63,135 +97,6 @@ def of_training(training: Training) -> list[Verdict]:
     return of_survey(survey, training.op_profile) if survey else []
 
 
-def _predicted(survey: Survey, layer: LayerFacts) -> Verdict:
-    no_kernel = why.has_no_kernel(survey, layer)
-    kernel: Kernel
-    if survey.failure:
-        kernel, reasons = "error", [why.of_failure(survey)]
-    elif no_kernel:
-        own = why.of_arguments(survey, layer) if layer.family == "cell" else ()
-        later = why.after_the_edits(survey, layer) if layer.has_standard_cells else ()
-        kernel, reasons = "generic", [no_kernel, *own, *later]
-    else:
-        kernel, reasons = _kernel(survey, layer)
-    return Verdict(
-        path=layer.path,
-        kernel=kernel,
-        evidence="predicted",
-        reasons=tuple(reasons),
-        layer=layer.class_name,
-        fell_back=kernel in ("generic", "mixed") and no_kernel is None,
-        device=_device(survey, layer),
-        dtype=layer.dtype,
-        notes=tuple(_notes(survey, layer, kernel)),
-    )
-
-
-def _device(survey: Survey, layer: LayerFacts) -> str | None:
-    if why.leaves_its_scope(survey, layer):
-        return "GPU:0"
-    return layer.device or ((place := weights_place(survey, layer)) and f"weights on {place}")
-
-
-def _of_torch_module(survey: Survey, layer: LayerFacts) -> Verdict:
-    kernel: Kernel
-    fallbacks, errors = torch_reasons.fallbacks(layer), torch_reasons.errors(layer)
-    if layer.family == "loop":
-        kernel, reasons = "generic", [torch_reasons.of_cell(layer)]
-    elif layer.reaches_cudnn is None:
-        kernel, reasons = "unknown", []
-    else:
-        kernel = "error" if errors else "generic" if fallbacks else "cudnn"
-        reasons = [*errors, *fallbacks, *torch_reasons.waste(layer)]
-    return Verdict(
-        path=layer.path,
-        kernel=kernel,
-        evidence="predicted",
-        reasons=tuple(reasons),
-        layer=layer.class_name,
-        fell_back=kernel == "generic" and layer.family != "loop",
-        device=None,
-        dtype=layer.dtype,
-        notes=tuple(torch_reasons.notes(survey, layer, kernel == "cudnn")),
-    )
-
-
-def _kernel(survey: Survey, layer: LayerFacts) -> tuple[Kernel, list[Reason]]:
-    reasons = [*why.of_arguments(survey, layer), *why.of_context(survey, layer)]
-    masks = list(why.of_masks(survey, layer))
-    if layer.error:
-        return "error", [why.of_error(survey, layer), *reasons]
-    if layer.reaches_cudnn is None:
-        return "unknown", reasons
-    if not layer.reaches_cudnn:
-        return "generic", [
-            *(reasons or [why.unexplained(layer)]),
-            *why.after_the_edits(survey, layer),
-        ]
-    if survey.xla_forbids_cudnn:
-        return "error", [why.of_xla(survey, layer), *masks]
-    # From here on the dispatch has reached cuDNN, so unusual arguments are no reason.
-    context = [reason for reason in reasons if reason.id in ("jit_compile", "device")]
-    if layer.family == "legacy":  # it has no other kernel to go to
-        return ("error" if context else "cudnn"), context
-    is_keras3_graph = why.rejects_masks_loudly(survey)
-    if context and survey.flavour == "keras3-jax" and not survey.run_eagerly:
-        return "error", context  # Keras sees the GPU, and the CPU has no code for cuDNN's op
-    if context and layer.moves_on_cudnn is not None:
-        context.append(why.of_zeros(layer))
-    if context:
-        return "generic", context + masks
-    if not masks:
-        return "cudnn", []
-    if is_keras3_graph or layer.demands_cudnn:
-        return "error", masks
-    return ("generic" if all(s.in_every_batch for s in layer.mask_scans) else "mixed"), masks
-
-
-def weights_place(survey: Survey, layer: LayerFacts) -> str | None:
-    """On a machine with a GPU, unless that is where they go anyway."""
-    is_pinned = survey.flavour in ON_TENSORFLOW and layer.built_under not in (None, "GPU:0")
-    return layer.weights_device or (layer.built_under if is_pinned else None)
-
-
-def _scope_note(survey: Survey, layer: LayerFacts) -> list[str]:
-    scope = f'It was built under `tf.device("{layer.built_under}")`'
-    if layer.device or layer.built_under in (None, "GPU:0"):
-        return []
-    if survey.flavour not in ON_TENSORFLOW:
-        return [f"{scope}, which does nothing on this backend."]
-    result = (
-        "so XLA raises an error"
-        if survey.xla_forbids_cudnn
-        else "and copies them there in each step"
-    )
-    return [
-        f"{scope}. That places only its weights: Keras does not keep the block. With a GPU the "
-        f"layer still runs on the first GPU, {result}."
-    ]
-
-
-def _notes(survey: Survey, layer: LayerFacts, kernel: Kernel) -> list[str]:
-    notes = _scope_note(survey, layer)
-    if why.leaves_its_scope(survey, layer):
-        notes.append(
-            f"A scope asks for {layer.device}. cuDNN's op has no CPU kernel, so TensorFlow runs it "
-            "on the GPU all the same."
-        )
-    if layer.masked is None and kernel in ("cudnn", "unknown"):
-        cause = survey.problem or "the model's call did not reach it"
-        notes.append(f"Checked on its own, without masks, because {cause.rstrip('.')}.")
-    elif kernel == "cudnn" and layer.masked:
-        if not layer.mask_scans:
-            notes.append("It receives a mask, which was not checked. cuDNN needs right padding.")
-        notes += [
-            f"Masks were checked on a sample of {scan.rows:,} sequences of the {scan.data}."
-            for scan in layer.mask_scans
-            if scan.is_sample
-        ]
-    return notes
-
-
 def cost_of(path: str, op_profile: Traced | None) -> LayerCost | None:
     return (
         next((cost for cost in op_profile.layers if cost.path == path), None)
@@ -200,14 +105,9 @@ def cost_of(path: str, op_profile: Traced | None) -> LayerCost | None:
     )
 
 
-def _observed(verdict: Verdict, op_profile: Traced | None, survey: Survey) -> Verdict:
-    kernel = _seen_kernel(verdict, op_profile, survey) if op_profile else None
-    if kernel is None or op_profile is None:
-        return verdict
+def _observed(verdict: Verdict, kernel: Kernel) -> Verdict:
+    """Return the verdict, corrected by the kernel that the layer was seen to run."""
     notes = verdict.notes
-    has_none = any(reason.id == "no-kernel" for reason in verdict.reasons)
-    if kernel == "cudnn" and has_none and survey.flavour == "keras3-torch":
-        return verdict  # Keras 3.14 calls cuDNN, discards the result and falls back
     if verdict.kernel in ("mixed", "error"):  # a few steps cannot speak for the other batches
         return dataclasses.replace(verdict, notes=(*notes, f"The traced steps ran on {kernel}."))
     if verdict.kernel not in (kernel, "unknown"):

@@ -1,16 +1,20 @@
-"""One piece of advice."""
+"""A finding is one piece of advice, and a rule is a function that may return one."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
+
+from rnn_profiler_magic.record.summary import Summary
+from rnn_profiler_magic.record.training import Training
 
 
 @dataclass(frozen=True)
 class Finding:
     id: str
     title: str
-    evidence: str  # from this run
+    evidence: str  # what this run showed
     edit: str
     changes_maths: bool
     severity: Literal["warning", "hint"] = "warning"
@@ -21,3 +25,6 @@ class Finding:
     def __str__(self) -> str:
         maths = "changes the maths" if self.changes_maths else "same maths"
         return f"{self.title} [{self.id}]\n  {self.evidence}\n  Edit: {self.edit} ({maths})."
+
+
+Rule = Callable[[Summary, Training], Finding | None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.findings import pasting
+from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.findings.time_rules import WAITING_SHARE
 from rnn_profiler_magic.record.summary import NVML_WINDOW_SECONDS, GpuUse, Summary, peak_of
@@ -33,7 +33,7 @@ def gpu_not_used(summary: Summary, training: Training) -> Finding | None:
         "gpu-not-used",
         f"There is a GPU, but {'training' if training.fit.trains else 'the model'} ran on the CPU",
         f"NVML sees GPU {gpu.index} ({gpu.name}), but {training.fit.why_no_gpu}.",
-        "fix that and restart the kernel; `rnnprofile doctor` checks the setup",
+        wording.of(training.survey).gpu_not_used(training),
         changes_maths=False,
         rank=50,
     )
@@ -93,8 +93,7 @@ def launch_bound(summary: Summary, training: Training) -> Finding | None:
         "The GPU waits for the CPU to launch its kernels",
         f"A kernel was running for {words.share(share)} of a step. A step launches "
         f"{profile.gpu_launches:,.0f} of them, which take {words.seconds(kernel_s)} each.",
-        "give each launch more sequences, with a larger batch or by cutting long sequences into "
-        "windows. For a small model, `--compare cpu` shows whether the CPU is quicker",
+        wording.of(training.survey).launch_bound(),
         changes_maths=True,
         severity="warning" if 200 * share < IDLE_PERCENT else "hint",
         rank=1.1,  # other findings name its causes
@@ -151,10 +150,10 @@ def memory_headroom(summary: Summary, training: Training) -> Finding | None:
 
 
 def mixed_precision(summary: Summary, training: Training) -> Finding | None:
-    survey = training.survey
-    if not survey or survey.flavour == "keras3-jax":  # there, cuDNN fails on float16
+    edit = wording.of(training.survey).mixed_precision(training)
+    if edit is None:
         return None
-    wide = [x for x in survey.layers if x.dtype == "float32" and (x.units or 0) >= 128]
+    wide = [x for x in training.layers if x.dtype == "float32" and (x.units or 0) >= 128]
     for use in _measured(summary, training):
         if wide and (use.busy_percent or 0) >= BUSY_PERCENT:
             return Finding(
@@ -162,7 +161,7 @@ def mixed_precision(summary: Summary, training: Training) -> Finding | None:
                 "Mixed precision may be faster",
                 f"GPU {use.gpu.index} was busy {use.busy_percent:.0f}% of the time, and "
                 f"`{wide[0].path}` has {wide[0].units} units in float32.",
-                f"run `{pasting.mixed_precision(training)}` before building the model",
+                edit,
                 changes_maths=True,
                 severity="hint",
                 variant="mixed_float16",

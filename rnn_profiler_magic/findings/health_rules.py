@@ -7,7 +7,7 @@ import statistics
 from itertools import pairwise
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.findings import pasting
+from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record.summary import Summary, Trend
 from rnn_profiler_magic.record.training import Training
@@ -33,26 +33,16 @@ def nan_loss(summary: Summary, training: Training) -> Finding | None:
         and name not in layer.lookalikes
         and not any(x in activation for x in _BOUNDED)
     ]
-    edit = (
-        "scale the inputs and targets, lower the learning rate, and pass `clipnorm=1.0` to the "
-        "optimizer"
-    )
     if training.not_finite:
         bad = [getattr(names, part) for part in training.not_finite if part in ("x", "y")]
         evidence += f" There is NaN or infinity in `{'` and `'.join(bad)}`."
-        places = dict(zip("xy", pasting.arrays(training), strict=True))
-        filled = (places[part] for part in training.not_finite if part in places)
-        lines = "; ".join(f"{x} = np.nan_to_num({x}, posinf=0, neginf=0)" for x in filled)
-        edit = f"drop or fill those values, as `import numpy as np; {lines}` would"
     elif unbounded:
         path, activation = unbounded[0]
         evidence += (
             f" The suspect is `activation={activation}` in `{path}`: its state can grow at each "
             "timestep without bound."
         )
-        edit = f'use `activation="tanh"` there; if that is not enough, {edit}'
-    elif training.not_finite is None:
-        edit = f"check the data with `np.isfinite`; {edit}"
+    edit = wording.of(training.survey).nan_loss(training, bool(unbounded))
     return Finding("nan-loss", f"The loss became {value}", evidence, edit, True, rank=math.inf)
 
 
@@ -73,24 +63,14 @@ def memory_growth(summary: Summary, training: Training) -> Finding | None:
     for name, trend in trends.items():
         if grown := _growth(trend):
             models = len({(x.fit.model, x.fit.model_number) for x in summary.trainings})
-            edit = (
-                "look for a list that keeps tensors, outputs or batches; keep `float(loss)` instead"
-            )
-            if models > 2:
-                edit = (
-                    "call `keras.backend.clear_session()` before building each model, and keep "
-                    "only its results"
-                )
-            elif any(each.warm_ups > 3 for each in summary.trainings):
-                edit = "stop the retracing, since each trace is kept"
+            has_many_models = models > 2
+            across = f", across {models} models" if has_many_models else ""
             return Finding(
                 "memory-growth",
                 f"{name} keeps growing",
                 f"It rose steadily from {words.size(grown[0])} to {words.size(grown[1])} over "
-                f"{words.seconds(trend.times_s[-1] - trend.times_s[0])}"
-                + f", across {models} models" * (models > 2)
-                + ".",
-                edit,
+                f"{words.seconds(trend.times_s[-1] - trend.times_s[0])}{across}.",
+                wording.of(training.survey).memory_growth(summary, has_many_models),
                 changes_maths=False,
                 rank=3,
             )

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.cudnn import verdicts
-from rnn_profiler_magic.cudnn.verdicts import Verdict
+from rnn_profiler_magic.cudnn.verdicts import Reason, Verdict
+from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.frameworks.keras.cudnn import reasons
-from rnn_profiler_magic.frameworks.keras.cudnn.reasons import Reason
-from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
-from rnn_profiler_magic.frameworks.keras.fix.planning import Offer
-from rnn_profiler_magic.record.layers import LayerFacts
+from rnn_profiler_magic.findings.wording import Offer
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
@@ -49,7 +46,7 @@ def _advice(training: Training, found: list[Verdict]) -> tuple[str, bool]:
 
 def _offer(training: Training, found: list[Verdict]) -> Offer | None:
     paths = [verdict.path for verdict in found]
-    return planning.offer(training.survey, paths) if training.survey else None
+    return wording.of(training.survey).offer(training.survey, paths) if training.survey else None
 
 
 def _cost(training: Training, found: list[Verdict]) -> str:
@@ -136,76 +133,4 @@ def no_cudnn_kernel(summary: Summary, training: Training) -> Finding | None:
     )
 
 
-def legacy_cudnn(summary: Summary, training: Training) -> Finding | None:
-    hit = [layer for layer in training.layers if layer.family == "legacy"]
-    if not hit:
-        return None
-    edit = (
-        f"write `keras.layers.{(hit[0].cell_name or '').removeprefix('CuDNN')}({hit[0].units})`, "
-        "which picks cuDNN by itself. To keep the weights for a CPU: "
-        f"`{source_lines.of_portable(training.names.model)}`"
-    )
-    if training.survey and (offer := planning.offer(training.survey, [x.path for x in hit])):
-        edit += f", and for a GPU: `{offer.line}`"
-    return Finding(
-        "legacy-cudnn",
-        "Legacy CuDNN layers run only on a GPU",
-        f"`{hit[0].path}` is a {hit[0].cell_name}. Its weights do not fit a default layer of its "
-        "time, which has one bias and hard_sigmoid, so predictions from them come out wrong. "
-        f"In Keras 3, `{hit[0].cell_name}` no longer imports.",
-        edit,
-        changes_maths=False,
-        rank=1.5,
-    )
-
-
-def device_hopping(summary: Summary, training: Training) -> Finding | None:
-    survey = training.survey
-    if survey is None:
-        return None
-    if strays := [x for x in survey.layers if reasons.leaves_its_scope(survey, x)]:
-        return _out_of_scope(strays, bool(training.fit.gpus))
-    places = [(x, x.device or verdicts.weights_place(survey, x)) for x in survey.layers]
-    pinned = [(layer, device) for layer, device in places if device and device != "GPU:0"]
-    if not pinned or all(device == survey.outer_device for _, device in pinned):
-        return None
-    listing = ", ".join(f"`{layer.path}` on {device}" for layer, device in pinned[:4])
-    evidence = (
-        f"{listing}, apart from the rest. Its layers still run one after another, and data is "
-        "copied between the devices in every step, forward and backward."
-    )
-    if not any(layer.device for layer, _ in pinned):
-        evidence = (
-            f"The weights of {listing}. A `tf.device` block around building a layer places only "
-            "its weights. With a GPU these layers still run there, and copy their weights in each "
-            "step."
-        )
-    return Finding(
-        "device-hopping",
-        "The model is split between devices",
-        evidence,
-        "remove the `tf.device` blocks; `--compare cpu gpu` shows which single device is faster",
-        changes_maths=False,
-        variant="cpu",
-        rank=4,
-    )
-
-
-def _out_of_scope(layers: list[LayerFacts], has_gpu: bool) -> Finding:
-    names = ", ".join(f"`{layer.path}`" for layer in layers[:4])
-    return Finding(
-        "device-hopping",
-        f"Each step {'hops' if has_gpu else 'would hop'} between the CPU and the GPU",
-        f"A `tf.device` block asks for the CPU, but cuDNN's op has no CPU kernel. So TensorFlow "
-        f"{'runs' if has_gpu else 'would run'} {names} on the GPU, and all else in the block on "
-        "the CPU. "
-        "Data is copied between them in every step, forward and backward.",
-        "remove the `tf.device` block to train on the GPU, or pass `use_cudnn=False` to keep "
-        "those layers on the CPU; `--compare cpu gpu` shows which is faster",
-        changes_maths=False,
-        variant="cpu",
-        rank=4,
-    )
-
-
-RULES = (mask_rejected, cudnn_error, cudnn_fallback, no_cudnn_kernel, legacy_cudnn, device_hopping)
+RULES = (mask_rejected, cudnn_error, cudnn_fallback, no_cudnn_kernel)

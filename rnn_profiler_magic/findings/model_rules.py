@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.findings import pasting
-from rnn_profiler_magic.findings.calling_rules import tiny_fits
+from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.record.layers import LayerFacts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
 SMALL_BATCH = 16
 LONG_SEQUENCE = 1000
-TINY_STEP_MULTIPLICATIONS = 20_000
-TINY_PARAMETERS = 10_000
+MANY_FITS, FEW_SAMPLES = 5, 4
 PADDING_SHARE, PADDED_TIMESTEPS = 0.5, 20
-_WINDOW, _STEPS_PER_EXECUTION = 100, 32
+_WINDOW = 100
 
 
 def padding(summary: Summary, training: Training) -> Finding | None:
@@ -34,22 +31,13 @@ def padding(summary: Summary, training: Training) -> Finding | None:
         f"The sequences are padded to {found.timesteps:,}, and 95% of them have "
         f"{found.usual_length:,} or fewer."
     )
-    edit = "bucket them by length, as `tf.data.Dataset.bucket_by_sequence_length` does"
-    if training.fit.data_kind == "arrays" and 0 < found.usual_length < found.timesteps:
-        cut = f"[:, -{found.usual_length}:]" if found.is_left else f"[:, :{found.usual_length}]"
-        has_steps = training.survey is not None and training.survey.has_targets_per_step
-        arrays = pasting.arrays(training)[: 2 if has_steps else 1]
-        lines = "; ".join(f"{x} = {x}{cut}" for x in dict.fromkeys(arrays))
-        edit = (
-            f"trim the longest, with `{lines}` and an `Input` of that length or of `None`; or "
-            f"{edit}"
-        )
+    edit = wording.of(training.survey).padding(training, found)
     title = "Most of the timesteps are padding"
     return Finding("padding", title, evidence, edit, True, rank=2 + 1 / max(0.05, 1 - found.share))
 
 
 def long_sequence(summary: Summary, training: Training) -> Finding | None:
-    timesteps, fit = training.timesteps, training.fit
+    timesteps = training.timesteps
     if not timesteps or timesteps < LONG_SEQUENCE:
         return None
     evidence = (
@@ -58,13 +46,9 @@ def long_sequence(summary: Summary, training: Training) -> Finding | None:
     )
     title = "The sequences are very long"
     if not can_cut_into_windows(training):
-        edit = "shorten them first, for example with `Conv1D(…, strides=4)` or `AveragePooling1D`"
+        edit = wording.of(training.survey).long_sequence(training, window=None)
         return Finding("long-sequence", title, evidence, edit, changes_maths=True, rank=2)
-    kept = timesteps - timesteps % _WINDOW
-    shape = (_WINDOW, *(fit.input_shape or ())[1:])
-    (x, y), targets = pasting.arrays(training), (_WINDOW, *(fit.target_shape or ())[1:])
-    cuts = (f"{k} = {k}[:, :{kept}].reshape{(-1, *v)}" for k, v in {x: shape, y: targets}.items())
-    edit = f"cut them into windows: `{'; '.join(cuts)}`, and `Input({shape})` in the model"
+    edit = wording.of(training.survey).long_sequence(training, _WINDOW)
     rank = 20 if (training.batch_size or SMALL_BATCH) < SMALL_BATCH else 2
     return Finding(
         "long-sequence",
@@ -88,6 +72,20 @@ def can_cut_into_windows(training: Training) -> bool:
     )
 
 
+def tiny_fits(summary: Summary, training: Training) -> list[Training]:
+    """The model's fits on a few rows each. Those of other lengths count as other trainings."""
+    fit = training.fit
+    own = [
+        x
+        for x in summary.fits
+        if (x.fit.model, x.fit.model_number) == (fit.model, fit.model_number)
+    ]
+    tiny = [x for x in own if x.fit.samples and x.fit.samples <= FEW_SAMPLES]
+    return (
+        tiny if any(x is training for x in tiny) and sum(x.fits for x in tiny) >= MANY_FITS else []
+    )
+
+
 def small_batch(summary: Summary, training: Training) -> Finding | None:
     size, fit = training.batch_size, training.fit
     if size is None or size >= SMALL_BATCH or not training.layers or tiny_fits(summary, training):
@@ -99,64 +97,26 @@ def small_batch(summary: Summary, training: Training) -> Finding | None:
             f"{words.count(fit.samples, 'sample')} of shape {fit.input_shape}. The first axis "
             "counts samples."
         )
-        edit = "make more, shorter samples, as `keras.utils.timeseries_dataset_from_array` does"
+        edit = wording.of(training.survey).small_batch(training, has_few_samples=True)
         return Finding("small-batch", title, evidence, edit, changes_maths=True, rank=10)
     evidence = f"The batch size is {size}. Small batches leave most of a GPU unused."
     if training.is_stateful:
         evidence += " The model is stateful, so each row of a batch must continue its own series."
         edit = "split the series into 64 parts, and give each part its own row of the batch"
         return Finding("small-batch", title, evidence, edit, changes_maths=True, rank=2)
-    edit = (
-        "use `batch_size=64` or more" if fit.data_kind == "arrays" else "make batches of 64 or more"
-    )
+    edit = wording.of(training.survey).small_batch(training, has_few_samples=False)
     return Finding(
         "small-batch", title, evidence, edit, changes_maths=True, variant="batch=64", rank=6
     )
 
 
-def tiny_model(summary: Summary, training: Training) -> Finding | None:
-    layers, size, fit = training.layers, training.batch_size, training.fit
-    if (
-        not layers
-        or not size
-        or fit.steps_per_execution > 1
-        or fit.way != "fit"
-        or tiny_fits(summary, training)
-        or (fit.parameters or 0) > TINY_PARAMETERS
-    ):
-        return None
-    if not all(layer.units and layer.timesteps and layer.input_size for layer in layers):
-        return None
-    work = size * sum(_multiplications(layer) for layer in layers)
-    if work > TINY_STEP_MULTIPLICATIONS:
-        return None
-    took = training.median_step_s
-    return Finding(
-        "tiny-model",
-        "Each step is too small for its overhead",
-        f"The recurrent layers do about {work:,} multiplications in a forward pass"
-        + (f", yet a step takes {words.seconds(took)}" if took else "")
-        + ". The time goes into starting each step, which no GPU or kernel can speed up.",
-        f"add `steps_per_execution={_STEPS_PER_EXECUTION}` to your call of `compile`, and train on "
-        "the CPU",
-        changes_maths=False,
-        variant=f"steps_per_execution={_STEPS_PER_EXECUTION}",
-        rank=7,
-    )
-
-
-def _multiplications(layer: LayerFacts) -> int:
-    gates = {"gru": 3, "simple": 1}.get(layer.family, 4)
-    units = layer.units or 0
-    return layer.calls * (layer.timesteps or 0) * gates * units * (units + (layer.input_size or 0))
-
-
 def tensor_core_sizes(summary: Summary, training: Training) -> Finding | None:
+    units = wording.of(training.survey).units
     for layer in training.layers:
         multiple = 8 if (layer.dtype or "").endswith("float16") else 4
-        sizes = {"units": layer.units or 0, "batch_size": training.batch_size or 0}
+        sizes = {units: layer.units or 0, "batch_size": training.batch_size or 0}
         odd = {name: size for name, size in sizes.items() if size % multiple}
-        if odd and sizes["units"] >= 64 and sizes["batch_size"] >= SMALL_BATCH:
+        if odd and sizes[units] >= 64 and sizes["batch_size"] >= SMALL_BATCH:
             return Finding(
                 "tensor-core-sizes",
                 "Some sizes miss the Tensor Cores",
@@ -171,4 +131,4 @@ def tensor_core_sizes(summary: Summary, training: Training) -> Finding | None:
 
 
 RULES = (padding,)
-FOR_TRAINING = (long_sequence, small_batch, tiny_model, tensor_core_sizes)
+FOR_TRAINING = (long_sequence, small_batch, tensor_core_sizes)

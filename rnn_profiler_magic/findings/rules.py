@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 
 from rnn_profiler_magic.findings import (
-    calling_rules,
     gpu_rules,
     health_rules,
     kernel_rules,
     model_rules,
     speedups,
     time_rules,
+    wording,
 )
-from rnn_profiler_magic.findings.finding import Finding
-from rnn_profiler_magic.frameworks.torch import wording
+from rnn_profiler_magic.findings.finding import Finding, Rule
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 
-Rule = Callable[[Summary, Training], Finding | None]
-_FILES = (
-    health_rules,
-    kernel_rules,
-    model_rules,
-    calling_rules,
-    time_rules,
-    gpu_rules,
-    wording,
-)
+_FILES = (health_rules, kernel_rules, model_rules, time_rules, gpu_rules)
 _FOR_ANY: tuple[Rule, ...] = tuple(rule for file in _FILES for rule in file.RULES)
 RULES: tuple[Rule, ...] = (*_FOR_ANY, *model_rules.FOR_TRAINING, *gpu_rules.FOR_TRAINING)
 _MOST_TRAININGS = 50  # of a search that fits thousands of models
@@ -48,10 +37,11 @@ def find(summary: Summary) -> list[Finding]:
 
 
 def of_training(summary: Summary, training: Training) -> list[Finding]:
-    rules = RULES if training.fit.trains else _FOR_ANY
+    own = wording.of(training.survey)
+    rules = (*(RULES if training.fit.trains else _FOR_ANY), *own.rules)
     found = [finding for rule in rules if (finding := rule(summary, training))]
-    if training.is_plain_torch:
-        return [wording.reworded(finding, training) for finding in found]
+    if not own.has_variants:
+        return [dataclasses.replace(finding, variant=None) for finding in found]
     if training.first_fit != 1:  # only that one is captured for --compare
         return found
     measured = {row.variant: row for row in speedups.compare(summary.record.all(e.Measured))}

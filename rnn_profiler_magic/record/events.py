@@ -173,6 +173,7 @@ class FitStarted(Event):
     prefetches: bool | None = None
     gpus: tuple[str, ...] | None = None  # the framework's GPUs: UUIDs, or "" where unknown
     why_no_gpu: str | None = None
+    is_left_on_cpu: bool = False  # The framework sees a GPU, but the model was never moved to it.
     model_number: int = 0  # tells apart models of one name
     way: Way = "fit"
     function: str | None = None  # the name of a compiled one

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 FlavourName = Literal["keras3-tensorflow", "keras3-jax", "keras3-torch", "tf_keras", "torch"]
-ON_TENSORFLOW = ("keras3-tensorflow", "tf_keras")
 # "legacy" is CuDNNLSTM or CuDNNGRU, "cell" a cell in an RNN layer, and "loop" a cell outside one.
 Family = Literal["lstm", "gru", "legacy", "simple", "conv", "cell", "loop"]
 

@@ -186,9 +186,5 @@ class Training:
         return min(1.0, busy_s / step_s) if busy_s and step_s else None
 
     @property
-    def is_plain_torch(self) -> bool:
-        return self.survey is not None and self.survey.flavour == "torch"
-
-    @property
     def is_stateful(self) -> bool:
         return any(layer.stateful for layer in self.layers)

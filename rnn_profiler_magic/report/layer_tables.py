@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.cudnn.verdicts import Kernel, Verdict
-from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
+from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.record.events import Traced
-from rnn_profiler_magic.record.layers import ON_TENSORFLOW, Survey
+from rnn_profiler_magic.record.layers import Survey
 
 MAX_ROWS = 40
 _TONES: dict[Kernel, d.Tone] = {
@@ -49,23 +49,18 @@ def blocks(verdicts: Sequence[Verdict], op_profile: Traced | None = None) -> Ite
 
 
 def offers(survey: Survey) -> Iterator[d.Block]:
-    """The line that keeps the maths, and the one for the layers that it leaves."""
-    keeping = [x.path for x in survey.layers if not planning.needs_other_maths(survey, x)]
-    others = [x.path for x in survey.layers if x.path not in keeping]
-    for paths, maths in ((keeping, "keeps"), (others, "changes")):
-        if offer := planning.offer(survey, paths):
-            names = ", ".join(f"`{path[-80:]}`" for path in offer.paths[:MAX_ROWS])
-            yield d.Paragraph(f"This gets cuDNN for {names}, and {maths} the maths:")
-            yield d.Verbatim("\n".join(offer.statements))
+    """Yield the code that gets cuDNN and keeps the maths, and then that for the other layers."""
+    for offer in wording.of(survey).offers(survey):
+        names = ", ".join(f"`{path[-80:]}`" for path in offer.paths[:MAX_ROWS])
+        maths = "changes" if offer.changes_maths else "keeps"
+        yield d.Paragraph(f"This gets cuDNN for {names}, and {maths} the maths:")
+        yield d.Verbatim("\n".join(offer.statements))
 
 
 def hints(verdicts: Sequence[Verdict], survey: Survey | None) -> Iterator[d.Block]:
-    if survey and survey.flavour in ON_TENSORFLOW and any(x.kernel == "cudnn" for x in verdicts):
-        yield d.Paragraph(
-            "The same weights predict on a CPU too. To export a model that was trained on a GPU, "
-            f"make a copy that has no cuDNN op: `{source_lines.of_portable(survey.names.model)}`",
-            is_faint=True,
-        )
+    has_cudnn = any(x.kernel == "cudnn" for x in verdicts)
+    if survey and has_cudnn and (hint := wording.of(survey).export_hint(survey)):
+        yield d.Paragraph(hint, is_faint=True)
 
 
 def _row(verdict: Verdict) -> dict[str, d.Cell]:

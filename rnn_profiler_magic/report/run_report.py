@@ -9,7 +9,7 @@ from rnn_profiler_magic.common import words
 from rnn_profiler_magic.compare import variant_table
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.cudnn import verdicts
-from rnn_profiler_magic.findings import rules
+from rnn_profiler_magic.findings import rules, wording
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
@@ -170,8 +170,8 @@ def _beyond_fit(summary: Summary) -> Iterator[d.Block]:
             for x in inference
         ]
         yield from (d.Heading("Inference"), d.Table(columns, rows))
-    if any(x.fit.trains and x.fit.way != "fit" and not x.is_plain_torch for x in summary.trainings):
-        text = "A hand-written Keras loop gets no `--compare` and no time by layer."
+    loops = (x for x in summary.trainings if x.fit.trains and x.fit.way != "fit")
+    for text in filter(None, dict.fromkeys(wording.of(x.survey).loop_limits for x in loops)):
         yield d.Paragraph(text, is_faint=True)
     if shows_slow_lines(summary):
         yield d.Heading("Time outside the model")

@@ -5,7 +5,7 @@ A framework is a row here, and a folder in frameworks/ with some of these files,
     models       finds its models, and checks and compares them without training
     watching     hooks its calls for the length of a cell
     verdicts     judges its recurrent layers, from a survey
-    wording      words each finding's edit
+    wording      words each finding's edit, and names the rules that only this framework has
     saved_kinds  says how a snapshot of a loop holds its objects
     replay       replays a captured fit for --compare, and writes each variant's code
     objects      says how its objects and settings cross to the guarded process
@@ -72,8 +72,13 @@ def of_package(package: str) -> Framework:
     return next(x for x in FRAMEWORKS if package in (*x.packages, *x.trainers))
 
 
-def of_flavour(flavour: str) -> Framework | None:
-    """Return None for a run that a later release has saved with a framework of its own."""
+def of_flavour(flavour: str | None) -> Framework | None:
+    """Return None for a run that a later release has saved with a framework of its own.
+
+    A flavour of None stands for a model that could not be surveyed. Only Keras has such models.
+    """
+    if flavour is None:
+        return of_package("keras")
     return next((x for x in FRAMEWORKS if flavour in x.flavours), None)
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import re
+import subprocess
+import sys
 
 import pytest
 import records
@@ -11,6 +13,7 @@ from records import GIB, layer
 from rnn_profiler_magic.findings import rules, speedups
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import MaskScan, Padding
+from rnn_profiler_magic.seam.frameworks import FRAMEWORKS
 
 RELU = {"reaches_cudnn": False, "unusual": (("activation", '"relu"'),)}
 TINY = {"units": 1, "input_size": 4, "timesteps": 1}
@@ -213,7 +216,9 @@ def test_a_rule_fires_stays_quiet_and_never_guesses(name):
 
 
 def test_every_rule_is_tested_and_documented():
-    names = {rule.__name__.replace("_", "-") for rule in rules.RULES} | {"epoch-pause"}
+    parts = filter(None, (framework.part("wording") for framework in FRAMEWORKS))
+    every = [*rules.RULES, *(rule for part in parts for rule in part.WORDING.rules)]
+    names = {rule.__name__.replace("_", "-") for rule in every}
     page = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
     tables = page.split("## Where the time goes")[0]
     assert names == set(CASES) == set(re.findall(r"^\| `([a-z-]+)` \|", tables, re.MULTILINE))
@@ -223,6 +228,28 @@ def test_every_rule_is_tested_and_documented():
 def test_a_healthy_run_has_no_findings(gpus):
     assert ids(gpus=gpus) == []
     assert str(records.run(gpus=gpus)).startswith("No bottleneck was found (500 steps")
+
+
+@pytest.mark.parametrize(("is_left", "edit"), [(True, 'model.to("cuda")'), (False, "doctor")])
+def test_a_torch_model_is_told_to_move_only_if_torch_sees_the_gpu(is_left, edit):
+    fit = {"gpus": (), "why_no_gpu": "of this", "is_left_on_cpu": is_left}
+    assert edit in finding("gpu-not-used", fit=fit, survey={"flavour": "torch"}).edit
+
+
+def test_a_run_from_a_framework_of_a_later_release_opens_with_general_advice():
+    run = records.run(survey={"flavour": "later"}, fit={"batch_size": 2})
+    assert [verdict.kernel for verdict in run.layers] == ["unknown"]
+    assert [(x.id, x.variant) for x in run.findings] == [("small-batch", None)]
+    assert "make batches of 64 or more" in " ".join(str(run).split())
+
+
+def test_the_parts_that_serve_saved_runs_import_no_framework():
+    code = (
+        "import sys; from rnn_profiler_magic.seam import frameworks as f\n"
+        "[x.part(name) for x in f.FRAMEWORKS for name in ('verdicts', 'wording')]\n"
+        "assert not sys.modules.keys() & set(f.PACKAGES)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_no_all_clear_unless_steps_dominate_and_the_hand_over_is_never_blamed():

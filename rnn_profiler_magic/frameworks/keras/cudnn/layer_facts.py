@@ -9,10 +9,10 @@ import numpy as np
 
 from rnn_profiler_magic.common import faults, nests
 from rnn_profiler_magic.common.ownership import is_users
-from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
+from rnn_profiler_magic.frameworks.keras.flavours.flavour import ON_TENSORFLOW, Flavour
 from rnn_profiler_magic.frameworks.keras.hooks import BUILT_UNDER
 from rnn_profiler_magic.frameworks.keras.model_tree import family, keras_class, recurrent, walk
-from rnn_profiler_magic.record.layers import ON_TENSORFLOW, LayerFacts
+from rnn_profiler_magic.record.layers import LayerFacts
 
 
 def loose_cells(model: Any) -> list[LayerFacts]:

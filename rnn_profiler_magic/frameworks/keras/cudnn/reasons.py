@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rnn_profiler_magic.common import expressions, words
+from rnn_profiler_magic.cudnn.verdicts import Reason
 from rnn_profiler_magic.frameworks.keras.fix import edits
 from rnn_profiler_magic.frameworks.keras.fix.edits import Edit
+from rnn_profiler_magic.frameworks.torch.cudnn.reasons import BFLOAT16_ON_TORCH
 from rnn_profiler_magic.record.layers import (
     Family,
     FlavourName,
@@ -19,26 +21,10 @@ from rnn_profiler_magic.record.layers import (
 )
 
 
-@dataclass(frozen=True)
-class Reason:
-    id: str
-    text: str
-    edit: str
-    changes_maths: bool
-
-    def __str__(self) -> str:
-        maths = "changes the maths" if self.changes_maths else "same maths"
-        return f"{self.text} Edit: {self.edit} ({maths})."
-
-
 def _use(edit: Edit, text: str, remark: str = "") -> Reason:
     return Reason(edit.argument, text, f"use `{edit.source}`{remark}", edit.changes_maths)
 
 
-BFLOAT16_ON_TORCH = (
-    "For bfloat16, cuDNN needs torch 2.10, cuDNN 9.13 and a GPU of compute capability 8. "
-    "Otherwise torch falls back in silence."
-)
 # The first Keras version with a cuDNN path, by flavour and family. None: there is none yet.
 _SINCE: dict[tuple[FlavourName, Family], tuple[int, int] | None] = {
     ("keras3-jax", "lstm"): (3, 14),
@@ -284,7 +270,7 @@ def _mask_text(scan: MaskScan) -> str:
 
 
 def of_error(survey: Survey, layer: LayerFacts) -> Reason:
-    if "takes only float32" in (layer.error or ""):
+    if _jax_refuses_dtype(survey, layer):
         return Reason("dtype", f"{layer.error}.", 'give this layer `dtype="float32"`', True)
     if layer.demands_cudnn:
         text = "`use_cudnn=True` makes Keras raise an error instead of falling back."
@@ -293,6 +279,17 @@ def of_error(survey: Survey, layer: LayerFacts) -> Reason:
         edit = f"use `keras.layers.{(layer.cell_name or '').removeprefix('CuDNN')}`"
         return Reason("mask", f"{layer.cell_name} accepts no mask.", edit, False)
     return Reason("error", f"Calling it raised: {layer.error}", "fix that error first", False)
+
+
+def _jax_refuses_dtype(survey: Survey, layer: LayerFacts) -> bool:
+    """Return True if the layer gets as far as JAX's cuDNN LSTM, which takes only float32."""
+    is_ineligible = layer.masked or survey.settings or dict(layer.unusual).keys() - {"dropout"}
+    return (
+        survey.flavour == "keras3-jax"
+        and layer.family == "lstm"
+        and layer.dtype != "float32"
+        and not (layer.demands_cudnn and is_ineligible)
+    )
 
 
 def unexplained(layer: LayerFacts) -> Reason:

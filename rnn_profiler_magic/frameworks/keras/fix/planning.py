@@ -3,25 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 from rnn_profiler_magic.cudnn import verdicts
+from rnn_profiler_magic.findings.wording import Offer
 from rnn_profiler_magic.frameworks.keras.cudnn import reasons
 from rnn_profiler_magic.frameworks.keras.fix import edits
 from rnn_profiler_magic.frameworks.keras.fix.edits import Edit
 from rnn_profiler_magic.record.layers import LayerFacts, Survey
 
 Plan = dict[str, list[Edit]]  # by the path of each layer
-
-
-class Offer(NamedTuple):
-    statements: list[str]
-    paths: list[str]  # of the layers that it is meant to get onto cuDNN
-    changes_maths: bool
-
-    @property
-    def line(self) -> str:
-        return "; ".join(self.statements)
 
 
 def planned(survey: Survey, change_maths: bool) -> tuple[Plan, dict[str, str]]:
@@ -94,7 +84,7 @@ def needs_other_maths(survey: Survey, layer: LayerFacts) -> bool:
 
 
 def _fixable(survey: Survey) -> list[LayerFacts]:
-    if survey.failure or survey.flavour == "torch" or survey.settings:
+    if survey.failure or survey.settings:
         return []
     is_compiled = edits.needs_xla_off(survey)
     if is_compiled and survey.in_own_function:

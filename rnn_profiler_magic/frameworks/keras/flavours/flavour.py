@@ -50,6 +50,9 @@ class CallSigns:
         return function
 
 
+ON_TENSORFLOW = ("keras3-tensorflow", "tf_keras")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Flavour:
     name: FlavourName

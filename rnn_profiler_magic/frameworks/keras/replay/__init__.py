@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rnn_profiler_magic.compare.variants import Variant
-from rnn_profiler_magic.findings import pasting
+from rnn_profiler_magic.findings.wording import Offer
+from rnn_profiler_magic.frameworks.keras import pasting
 from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines
 from rnn_profiler_magic.guard.messages import Replayed, RunReplay
 from rnn_profiler_magic.record.training import Training
@@ -28,7 +29,7 @@ def import_environment(flavour: str) -> dict[str, str]:
     return {}
 
 
-def cudnn_edit(training: Training) -> planning.Offer | None:
+def cudnn_edit(training: Training) -> Offer | None:
     """Return the edit that the variant `cudnn` makes, or None if no layer can be edited."""
     return planning.offer(training.survey) if training.survey else None
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from rnn_profiler_magic.frameworks.keras.cudnn.reasons import BFLOAT16_ON_TORCH, Reason
+from rnn_profiler_magic.cudnn.verdicts import Reason
 from rnn_profiler_magic.record.layers import LayerFacts, Survey
 
+BFLOAT16_ON_TORCH = (
+    "For bfloat16, cuDNN needs torch 2.10, cuDNN 9.13 and a GPU of compute capability 8. "
+    "Otherwise torch falls back in silence."
+)
 _RULE = "(a rule from torch's source: only a GPU can be asked)"
 _WITHOUT = "call it under `with torch.backends.cudnn.flags(enabled=False):`"
 # By what backends/plain_torch/sightings.py has noted. `{}` is its value.

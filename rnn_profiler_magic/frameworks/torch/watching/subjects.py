@@ -88,6 +88,7 @@ class Group(Listener):
             parameters=sum(model.parameters for model in models),
             gpus=gpus,
             why_no_gpu=None if gpus else _why_no_gpu(lead),
+            is_left_on_cpu=not gpus and torch.cuda.is_available(),
         )
         self._announced: Survey | None = None
         self._announce()

@@ -1,0 +1,89 @@
+"""The words of the edits that differ between frameworks.
+
+A rule finds a fault and its evidence. For the edit, it calls the method of `Wording` that is named
+after its finding's id. A framework's `wording` part has a subclass that gives the edits in that
+framework's API. The general words here serve a run from a framework that this release lacks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from rnn_profiler_magic.findings.finding import Rule
+from rnn_profiler_magic.record.layers import Padding, Survey
+from rnn_profiler_magic.record.summary import Summary
+from rnn_profiler_magic.record.training import Training
+from rnn_profiler_magic.seam import frameworks
+
+
+class Offer(NamedTuple):
+    """Code to paste that gets some layers onto cuDNN and keeps their weights."""
+
+    statements: list[str]
+    paths: list[str]  # the layers that it serves
+    changes_maths: bool
+
+    @property
+    def line(self) -> str:
+        return "; ".join(self.statements)
+
+
+class Wording:
+    """Where a method may return None, that means that the advice does not apply."""
+
+    rules: tuple[Rule, ...] = ()  # Only this framework has these.
+    has_variants = False  # True if --compare can measure its findings.
+    units = "units"  # This is its name for the size of a recurrent layer.
+    loop_limits: str | None = None  # This tells what the report lacks for a hand-written loop.
+
+    def offer(self, survey: Survey, paths: Collection[str]) -> Offer | None:
+        """Return code that gets the layers at these paths onto cuDNN."""
+        return None
+
+    def offers(self, survey: Survey) -> list[Offer]:
+        """Return the code that keeps the maths, and then the code for the other layers."""
+        return []
+
+    def export_hint(self, survey: Survey) -> str | None:
+        """Return what to know before exporting a model that runs on cuDNN."""
+        return None
+
+    def nan_loss(self, training: Training, has_unbounded_activation: bool) -> str:
+        return "check the data, scale it, lower the learning rate, and clip the gradients"
+
+    def memory_growth(self, summary: Summary, has_many_models: bool) -> str:
+        return "look for a list that keeps tensors, outputs or batches; keep `float(loss)` instead"
+
+    def padding(self, training: Training, found: Padding) -> str:
+        return "bucket them by length"
+
+    def long_sequence(self, training: Training, window: int | None) -> str:
+        """`window` is the length to cut the sequences into, or None if the model forbids that."""
+        return "cut them into windows, or shorten them first with a strided convolution"
+
+    def small_batch(self, training: Training, has_few_samples: bool) -> str:
+        return "make more, shorter samples" if has_few_samples else "make batches of 64 or more"
+
+    def input_bound(self, training: Training) -> str:
+        return "prepare the batches in parallel, or once before training"
+
+    def pause(self, training: Training) -> str | None:
+        return "look for what runs only then, such as opening the next file or filling a buffer"
+
+    def gpu_not_used(self, training: Training) -> str:
+        return "fix that and restart the kernel; `rnnprofile doctor` checks the setup"
+
+    def launch_bound(self) -> str:
+        return "give each launch more sequences, with a larger batch or shorter windows"
+
+    def mixed_precision(self, training: Training) -> str | None:
+        return None
+
+
+def of(survey: Survey | None) -> Wording:
+    """Return the wording for the framework of the surveyed model."""
+    framework = frameworks.of_flavour(survey.flavour if survey else None)
+    part = framework.part("wording") if framework else None
+    found: Wording = part.WORDING if part else Wording()
+    return found
