@@ -1,1 +1,1 @@
-"""--compare: replays a fit in variants, and reports which is the fastest."""
+"""Implements --compare, which replays a fit in several variants and reports the fastest."""

@@ -1,4 +1,4 @@
-"""--compare: replays the captured fit once for each variant, each in a child of its own."""
+"""Replays the captured fit once for each variant, each time in a new child process."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _LARGEST_BATCH = 2**16
 
 
 def warn_before_training(record: Record, names: list[str]) -> list[str]:
-    """Why variants will be skipped, as soon as the first fit has begun."""
+    """Return a warning for each variant that will be skipped, once the first fit has begun."""
     summary = Summary(record)
     return [
         f"--compare {name} will be skipped: {reason}."
@@ -44,6 +44,8 @@ def warn_before_training(record: Record, names: list[str]) -> list[str]:
 
 
 class Comparer:
+    """Measures variants of one captured fit, and adds the results to the run's record."""
+
     def __init__(
         self,
         record: Record,
@@ -63,6 +65,7 @@ class Comparer:
         self._limits = Limits(120 + 20 * step_s, max_memory)
 
     def run(self, names: list[str]) -> None:
+        """Measure the named variants, or those that the findings suggest if none is named."""
         deadline = None if names else time.monotonic() + SUGGESTED_SECONDS
         names = names or variants.suggested(
             rules.of_training(self._summary, self._training), self._training
@@ -70,7 +73,7 @@ class Comparer:
         if not names:
             self._record.note(
                 "--compare had nothing to try: no finding about the cell's first fit suggests a "
-                "variant."
+                "variant. Name one yourself, as in `--compare xla`."
             )
         wanted = []
         for variant in map(variants.parse, dict.fromkeys(names)):
@@ -88,7 +91,9 @@ class Comparer:
             if baseline.status != "ok":
                 self._add(variant, "skipped", "the unchanged model could not be replayed")
             elif deadline and position and time.monotonic() > deadline:
-                self._add(variant, "skipped", "the minute was up; name it to measure it")
+                name = variants.name_of(variant)
+                why = f"{SUGGESTED_SECONDS} s had passed. Run `--compare {name}` to measure it"
+                self._add(variant, "skipped", why)
             elif variant.get("batch") == AUTO:
                 self._find_batch(variant)
             else:
@@ -105,7 +110,7 @@ class Comparer:
         )
 
     def _find_batch(self, variant: Variant) -> None:
-        """Double it until it fails, outgrows the data, or has twice been no faster."""
+        """Double the batch size until it fails, exceeds the data, or has twice been no faster."""
         size, best, misses = 2 * (self._training.batch_size or 1), None, 0
         largest = (
             _LARGEST_BATCH if "window" in variant else self._training.fit.samples or _LARGEST_BATCH
@@ -126,10 +131,8 @@ class Comparer:
             )
 
     def _measure(self, variant: Variant) -> e.Measured:
-        name, changes_maths = (
-            variants.name_of(variant),
-            variants.changes_maths(variant, self._training),
-        )
+        name = variants.name_of(variant)
+        changes_maths = variants.changes_maths(variant, self._training)
         self._record.append(e.PhaseBegan(self._record.now(), e.Comparing(f"comparing: {name}")))
         own = Record()
         reply = self._replay(variant, own, self._predicts and not changes_maths)

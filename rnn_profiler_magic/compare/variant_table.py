@@ -1,4 +1,4 @@
-"""What --compare has measured."""
+"""Builds the part of the report that shows what --compare has measured."""
 
 from __future__ import annotations
 
@@ -35,7 +35,10 @@ def blocks(summary: Summary) -> Iterator[d.Block]:
     yield d.Table(
         [columns[n] for n in kept], [[row[n] for n in kept] for row in cells], has_prose=True
     )
-    text = "Steady timesteps per second, replayed from memory without callbacks or input pipeline."
+    text = (
+        "Speed compares the timesteps trained per second after the warm-up. Each variant ran on "
+        "data in memory, without your callbacks or input pipeline."
+    )
     if summary.gpus and any(row.max_difference for row in rows):
         text += (
             " From Ampere on, GPUs multiply in TF32 by default, so the same maths can give "
@@ -52,7 +55,7 @@ def blocks(summary: Summary) -> Iterator[d.Block]:
     if gains and summary.fits:
         best = max(gains, key=lambda row: (row.speedup, "auto" not in row.variant))
         if source := variants.source(variants.parse(best.variant), summary.fits[0]):
-            yield d.Paragraph(f"The fastest was `{best.variant}`. This makes it:")
+            yield d.Paragraph(f"The fastest was `{best.variant}`. To use it:")
             yield d.Verbatim(source)
 
 

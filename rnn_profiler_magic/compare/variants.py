@@ -1,4 +1,4 @@
-"""The variants of --compare: what they are, and when they apply."""
+"""Parses the variants of --compare, and decides which of them apply to a fit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 from rnn_profiler_magic.seam import frameworks
 
-AUTO = 0  # batch=auto
+AUTO = 0  # This value stands for batch=auto.
 _FLAGS = ("cudnn", "generic", "cpu", "gpu", "xla", "mixed_float16")
 _NUMBERED = ("batch", "steps_per_execution", "window")
 _OPPOSITES = (("cudnn", "generic"), ("cpu", "gpu"), ("cudnn", "cpu"), ("cudnn", "xla"))
@@ -22,7 +22,7 @@ Variant = dict[str, int]  # such as {"xla": 1, "batch": 256}
 
 
 def parse(text: str) -> Variant:
-    """`cudnn+batch=256` has two parts. Raises ValueError with a message for the user."""
+    """Parse a name such as `cudnn+batch=256`, or raise ValueError with a message for the user."""
     variant: Variant = {}
     for part in re.split(r"[+,]", text):
         name, equals, value = part.partition("=")
@@ -51,7 +51,7 @@ def name_of(variant: Variant) -> str:
 
 
 def suggested(findings: list[Finding], training: Training) -> list[str]:
-    """`findings` are those of this training alone."""
+    """Return the variants that this training's own findings suggest, the most important first."""
     names = [x.variant for x in sorted(findings, key=lambda x: -x.rank) if x.variant]
     if training.fit.gpus and {"tiny-model", "long-sequence"} & {each.id for each in findings}:
         names.append("cpu")
@@ -59,7 +59,7 @@ def suggested(findings: list[Finding], training: Training) -> list[str]:
 
 
 def why_not(variant: Variant, training: Training, summary: Summary) -> str | None:
-    """Why a variant does not apply to this fit."""
+    """Return the reason why a variant does not apply to this fit, or None if it does."""
     fit = training.fit
     on_gpu = bool(fit.gpus) or ("gpu" in variant and _only_hidden(summary))
     if not on_gpu and variant.keys() & {"gpu", "cudnn", "generic"}:
@@ -67,10 +67,10 @@ def why_not(variant: Variant, training: Training, summary: Summary) -> str | Non
     if "cudnn" in variant and not _cudnn_edit(training):
         return "no layer falls back for a reason that `fix` can edit"
     if training.is_stateful and variant.keys() & {"batch", "window"}:
-        return "the model is stateful, so its rows and their order are fixed"
+        return "the model is stateful, so its batch size and the order of its samples are fixed"
     if "window" in variant:
         if not can_cut_into_windows(training):
-            return "windows need a target for each timestep, and one length from input to output"
+            return "windows need a target for each timestep, and outputs as long as the inputs"
         if variant["window"] >= ((fit.input_shape or (0,))[0] or 0):
             return f"the sequences have only {(fit.input_shape or (0,))[0]} timesteps"
     elif fit.samples and variant.get("batch", 0) > fit.samples:
@@ -79,6 +79,7 @@ def why_not(variant: Variant, training: Training, summary: Summary) -> str | Non
 
 
 def _only_hidden(summary: Summary) -> bool:
+    """Return True if the machine has a GPU that `--device cpu` has hidden from this run."""
     return bool(summary.gpus) and summary.started is not None and summary.started.device == "cpu"
 
 

@@ -17,7 +17,10 @@ Received = TypeVar("Received")
 
 
 class Channel(Generic[Sent, Received]):
-    """A message's `raw_parts()`, if it has any, follow it as they lie in memory."""
+    """Sends and receives pickled messages over a pair of pipes.
+
+    If a message has `raw_parts()`, those buffers are written after it without being copied.
+    """
 
     def __init__(self, read_fd: int, write_fd: int) -> None:
         self._reader = os.fdopen(read_fd, "rb")
@@ -25,7 +28,7 @@ class Channel(Generic[Sent, Received]):
         self._sending = threading.RLock()
 
     def send(self, message: Sent) -> int:
-        """Returns how many bytes its raw parts had."""
+        """Send a message, and return the number of bytes in its raw parts."""
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         with self._sending:
             self._writer.writelines((_LENGTH.pack(len(data)), data))
@@ -34,7 +37,7 @@ class Channel(Generic[Sent, Received]):
         return size
 
     def receive(self) -> Received:
-        """Raises EOFError once the other end has gone, even in the middle of a message."""
+        """Return the next message. Raise EOFError if the other end closes, even mid-message."""
         (length,) = _LENGTH.unpack(self._read_into(bytearray(_LENGTH.size)))
         message: Received = pickle.loads(self._read_into(bytearray(length)))
         for part in _raw_parts(message):

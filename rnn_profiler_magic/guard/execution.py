@@ -20,7 +20,7 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def execute(code: Code, namespace: dict[str, Any], show: Callable[[Any], object]) -> Outcome:
-    """In a process that has no event loop running. Code that awaits gets one of its own."""
+    """Run code in a process with no running event loop. Code that awaits gets a new loop."""
     return without_a_loop(execute_awaiting(code, namespace, show, _in_a_new_loop))
 
 
@@ -30,7 +30,10 @@ async def execute_awaiting(
     show: Callable[[Any], object],
     run_coroutine: Callable[[Any], Awaitable[Any]] = lambda coroutine: coroutine,
 ) -> Outcome:
-    """`show` gets the values that IPython would display before the last one."""
+    """Run code, and return its last value or its error.
+
+    `show` is given each value that IPython would display before the last one.
+    """
     outcome, value = Outcome(), None
     try:
         for tree in _pieces(code):
@@ -41,7 +44,7 @@ async def execute_awaiting(
             if compiled.co_flags & inspect.CO_COROUTINE:
                 value = await run_coroutine(value)
         outcome.value = value
-    except BaseException as error:  # the cell's own, to be raised again in the notebook
+    except BaseException as error:  # This is the cell's error. The notebook raises it again.
         error.__traceback__ = _without_our_frames(error.__traceback__)
         outcome.error = error
         outcome.error_text = "".join(traceback.format_exception_only(error)).strip()
@@ -50,12 +53,15 @@ async def execute_awaiting(
 
 
 def awaits(code: Code) -> bool:
-    """Whether the code has an `await` at its top level."""
+    """Return True if the code has an `await` at its top level."""
     return bool(_compiled(code.tree, code).co_flags & inspect.CO_COROUTINE)
 
 
 def without_a_loop(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that waits for nothing. A run is one only so that its cell may await."""
+    """Run a coroutine that never has to wait, and return its result.
+
+    A run is a coroutine only so that its cell may use `await`.
+    """
     try:
         coroutine.send(None)
         while True:
@@ -70,7 +76,7 @@ async def _in_a_new_loop(coroutine: Any) -> Any:
 
 
 def _pieces(code: Code) -> Iterator[ast.Module | ast.Expression]:
-    """The statements in order, with each expression that is to be shown by itself."""
+    """Yield the statements in order, with each expression to display as a piece of its own."""
     body = list(code.tree.body)
     if code.shows == "last_expr_or_assign" and body and (name := _assigned_name(body[-1])):
         body.append(ast.copy_location(ast.Expr(ast.Name(name, ast.Load())), body[-1]))

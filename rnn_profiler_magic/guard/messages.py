@@ -1,4 +1,4 @@
-"""All that the parent and the child say to each other. See ToChild and FromChild at the end."""
+"""Defines the messages between the parent and the child. ToChild and FromChild list them all."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rnn_profiler_magic.seam import frameworks
 
 @dataclass(frozen=True)
 class Code:
-    """A cell or a script."""
+    """Holds the parsed code of a cell or a script."""
 
     tree: ast.Module
     filename: str
@@ -29,7 +29,7 @@ class Code:
 
 @dataclass(frozen=True, kw_only=True)
 class ShellConfig:
-    """How the user's shell presents things, for the child's shell to do the same."""
+    """Describes how the user's shell displays things, so that the child's shell can match it."""
 
     is_kernel: bool
     is_terminal: bool
@@ -37,12 +37,13 @@ class ShellConfig:
     traceback_mode: str
     cell_numbers: dict[str, int]  # by file name, for "Cell In[3]" in tracebacks
     figure_formats: tuple[str, ...] | None = None
-    request: dict[str, Any] = field(default_factory=dict)  # the front end's, for this cell
+    # the front end's request to run this cell
+    request: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class StreamInfo:
-    """Where standard output or standard error ends up."""
+    """Describes the destination of standard output or standard error."""
 
     is_terminal: bool
     encoding: str = "utf-8"
@@ -58,10 +59,10 @@ class _WithShipment:
 
 @dataclass(frozen=True)
 class GetReady:
-    """Comes before RunCell, so that the child can start its devices while the kernel packs."""
+    """Precedes RunCell, so that the child can start its devices while the kernel packs the data."""
 
     surroundings: Surroundings
-    frameworks: tuple[str, ...]  # to start
+    frameworks: tuple[str, ...]  # the packages whose devices the child should start
 
 
 @dataclass(kw_only=True)
@@ -82,7 +83,7 @@ class RunScript:
 
 @dataclass(kw_only=True)
 class CapturedFit(_WithShipment):
-    """A fit's model and data, packed for --compare. The parent passes it on without opening it."""
+    """Carries a fit's model and data for --compare. The parent passes it on without opening it."""
 
     flavour: str  # It names the framework that can replay the fit.
 
@@ -91,7 +92,7 @@ class CapturedFit(_WithShipment):
 class RunReplay(_WithShipment):
     flavour: str
     variant: dict[str, int]  # such as {"xla": 1, "batch": 256}
-    change_maths: bool  # as for fix(), which makes the variant "cudnn"
+    change_maths: bool  # the argument of `fix`, which makes the variant "cudnn"
     budget_s: float
     predicts: bool
     fault_log_path: str | None
@@ -105,6 +106,8 @@ class RunReplay(_WithShipment):
 
 @dataclass(frozen=True)
 class Replayed:
+    """Reports what a replay has measured. `rates` has the timesteps per second of each round."""
+
     rates: tuple[float, ...]
     warm_up_s: float
     peak_tensor_bytes: int | None
@@ -113,7 +116,7 @@ class Replayed:
 
 @dataclass
 class Outcome:
-    """How the cell ended. It crosses with the variables, since it may refer to them."""
+    """Says how the cell ended. It is sent with the variables, because it may refer to them."""
 
     value: Any = None
     error: BaseException | None = None
@@ -134,7 +137,7 @@ class Written:
 
 @dataclass(frozen=True)
 class Shown:
-    """A call of IPython's display publisher."""
+    """Carries a call of IPython's display publisher."""
 
     method: Literal["publish", "clear_output"]
     options: dict[str, Any]
@@ -142,7 +145,7 @@ class Shown:
 
 @dataclass(frozen=True)
 class CommSent:
-    """A widget's message to the page."""
+    """Carries a widget's message to the notebook's page."""
 
     kind: str
     content: dict[str, Any]
@@ -152,7 +155,7 @@ class CommSent:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """For an object that stayed in the kernel, such as a generator."""
+    """Asks the kernel to call an object that stayed there, such as a generator."""
 
     request: bytes
 
@@ -165,7 +168,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class PageRequest:
-    """A library's function that talks to the notebook's page, so that the kernel has to call it."""
+    """Asks the kernel to call a library function that talks to the notebook's page."""
 
     module: str
     name: str
@@ -173,16 +176,16 @@ class PageRequest:
     options: dict[str, Any]
 
 
-# The child begins the cell only once its Arrival is answered, so no cell can run twice.
-Request = KernelCall | Prompt | PageRequest | Arrival
+# The child begins the cell only after its Arrival is answered, so no cell can run twice.
+ChildRequest = KernelCall | Prompt | PageRequest | Arrival
 
 
 @dataclass(frozen=True)
 class Question:
-    """The child waits for the Answer with the same ticket."""
+    """Carries a request from the child, which then waits for the Answer with the same ticket."""
 
     ticket: int
-    request: Request
+    request: ChildRequest
 
 
 @dataclass(frozen=True)
@@ -193,26 +196,26 @@ class Answer:
 
 @dataclass(frozen=True)
 class Interrupted:
-    """KeyboardInterrupt has been raised in the cell."""
+    """Says that KeyboardInterrupt has been raised in the cell."""
 
 
 @dataclass(frozen=True)
 class SecretSet:
-    """The child has put this into its environment, so its log and its errors may quote it."""
+    """Reports a secret that the child has put in its environment, so that logs can be redacted."""
 
     value: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Failed:
-    """The child's own code failed, so it can neither run the cell nor return its work."""
+    """Says that our own code in the child failed, so it cannot run the cell or return its work."""
 
     traceback: str
 
 
 @dataclass(frozen=True)
 class GpuFailed:
-    """After this CUDA error nothing can be read from the GPU, so no reply will come."""
+    """Reports a CUDA error after which nothing can be read from the GPU, so no reply will come."""
 
     error: str
 

@@ -1,1 +1,1 @@
-"""One run from start to end, `--compare`, and the store of run folders."""
+"""Carries one run from start to end, and manages the folders that runs are stored in."""

@@ -1,4 +1,4 @@
-"""Whether a guarded process would get about as much of the GPU as a plain cell does.
+"""Decides whether a guarded process would get about as much GPU memory as a plain cell.
 
 A plain cell can use what the kernel holds: its tensors, its frameworks' pools and its CUDA context.
 A second process can use none of that, and needs a context and copies of its own.
@@ -20,10 +20,10 @@ from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.seam import cuda_driver, gpu_memory
 from rnn_profiler_magic.telemetry.sampler import Sampler
 
-_LEAST_SHARE = 0.75  # of a plain cell's memory, that a guarded cell must get
-_CONTEXT_BYTES = 2**29  # a generous guess, for where NVML does not tell what a process holds
+_LEAST_SHARE = 0.75  # A guarded cell must get at least this share of a plain cell's memory.
+_CONTEXT_BYTES = 2**29  # This generous guess is used if NVML cannot tell what a process holds.
 
-# The cells that have run out of memory under the guard, each with the text that it had then.
+# This maps each cell that ran out of GPU memory under the guard to the text that it had then.
 _starved: dict[str, str] = {}
 
 
@@ -35,7 +35,10 @@ class _Share(NamedTuple):
 
 
 def obstacle(job: Job, sampler: Sampler, record: Record) -> Obstacle | None:
-    """Why a cell that uses a framework should run in the kernel. It records the kernel's share."""
+    """Return why a cell that uses a framework should run in the kernel, or None.
+
+    This also adds to the record how much GPU memory the kernel holds.
+    """
     shares = [x for x in _shares(sampler, record.now()) if x.guarded_bytes < x.plain_bytes]
     for share in shares:
         record.append(share.held)
@@ -43,7 +46,9 @@ def obstacle(job: Job, sampler: Sampler, record: Record) -> Obstacle | None:
         if gpu.is_exclusive:
             is_taken = any(gpu is x for _, x in _kernels_gpus(sampler))
             reason = f"GPU {gpu.index} is in exclusive-process mode, which admits only one process"
-            return Obstacle(reason + ", and the kernel is using it" * is_taken, is_taken)
+            if is_taken:
+                reason += ", and the kernel is using it"
+            return Obstacle(reason, is_taken)
     for held, frameworks, plain_bytes, guarded_bytes in shares:
         if guarded_bytes < _LEAST_SHARE * plain_bytes:
             holder = f"{' and '.join(frameworks)} in the kernel" if frameworks else "the kernel"
@@ -58,7 +63,10 @@ def obstacle(job: Job, sampler: Sampler, record: Record) -> Obstacle | None:
 
 
 def learn(job: Job, record: Record) -> None:
-    """A starved cell stays in the kernel until it is edited, or runs out of memory there too."""
+    """Remember a cell that ran out of GPU memory because the kernel held some of it.
+
+    Such a cell runs in the kernel until it is edited, or until it runs out of memory there too.
+    """
     if _starved or record.last(e.KernelHeld):
         summary = Summary(record)
         found = of_run.of_summary(summary, summary.ended)
@@ -73,7 +81,7 @@ def _key(job: Job) -> str:
 
 
 def _kernels_gpus(sampler: Sampler) -> Iterator[tuple[int, e.Gpu]]:
-    """Those of the cell's GPUs on which the kernel has a context, with CUDA's number for each."""
+    """Yield each of the cell's GPUs on which the kernel has a context, with its CUDA number."""
     for ordinal in cuda_driver.gpus_in_use() if sampler.cells_gpus else ():
         name = cuda_driver.gpu_uuid(ordinal)
         yield from ((ordinal, gpu) for gpu in sampler.cells_gpus if gpu.uuid == name)

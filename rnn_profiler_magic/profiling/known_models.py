@@ -1,4 +1,4 @@
-"""What earlier cells have found, so that an unchanged model is not looked at twice."""
+"""Remembers what earlier cells found, so that an unchanged model is not examined twice."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def learn(summary: Summary) -> None:
     for training in summary.fits:
         if training.survey is None or training.survey.digest is None:
             continue
-        # Where only the trace shows the wait for input, each cell needs its own.
+        # If only a trace can show the wait for input, each cell needs its own trace.
         is_enough = training.fit.data_kind == "arrays" or training.input_s is not None
         profile = training.op_profile if is_enough and not training.why_no_costs else None
         profile = profile and dataclasses.replace(profile, input_s=None, is_from_earlier_cell=True)

@@ -1,4 +1,4 @@
-"""Ends the record of a cell that ran in the kernel, and took that kernel along."""
+"""Completes the record of a cell that crashed the kernel in which it ran."""
 
 from __future__ import annotations
 
@@ -17,10 +17,14 @@ from rnn_profiler_magic.record.record import Record
 
 
 def newest_untold(notebook: str | None) -> Record | None:
-    """Each is returned at most once. Older ones get their ending, and are not shown."""
+    """Return the newest run that crashed its kernel and has not been reported yet.
+
+    A run is returned at most once. Older ones have their records completed, but are not shown.
+    """
     found = []
     for folder in store.folders_with(LOG_NAME, notebook):
-        with faults.expected():  # it has no journal, or another kernel has just taken it
+        # The folder may have no journal, or another kernel may have just taken it.
+        with faults.expected():
             if not store.is_running(folder):
                 found.append(_ended(folder))
     return found[0] if found else None
@@ -32,7 +36,8 @@ def _ended(folder: Path) -> Record:
     (folder / LOG_NAME).unlink()
     record = record_file.read(journal := folder / store.JOURNAL_NAME)
     position = e.Position("running the cell")
-    with contextlib.suppress(OSError, ValueError):  # it was on a disk that went with its runtime
+    # The beacon's disk may have been lost along with the runtime.
+    with contextlib.suppress(OSError, ValueError):
         with contextlib.closing(Beacon(str(store.beacon_path(folder)))) as beacon:
             position = beacon.read()
         store.beacon_path(folder).unlink()

@@ -1,4 +1,4 @@
-"""One run, from start to end."""
+"""Carries one run from start to end: plans it, runs the job, and completes its record."""
 
 from __future__ import annotations
 
@@ -42,11 +42,12 @@ from rnn_profiler_magic.seam import gpu_memory
 from rnn_profiler_magic.telemetry.sampler import Sampler
 
 _CROWDED_SHARE = 0.7
+_PROFILER_NAMES = {"profiler", "trace_on"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """What the user has asked of one run. frontends/options.py parses these options."""
+    """Holds what the user has asked of one run. frontends/options.py parses these options."""
 
     output: str | None = None
     device: str = "auto"
@@ -74,7 +75,10 @@ class Profiler:
         self._cleanup = contextlib.ExitStack()
 
     async def run(self) -> Outcome | None:
-        """The record has ended when this returns or raises. None means that no work came back."""
+        """Run the job and return its outcome, or None if none of its work came back.
+
+        The record is complete when this returns or raises.
+        """
         record = self.record
         with self._cleanup:
             self._cleanup.callback(record.close)
@@ -137,7 +141,8 @@ class Profiler:
                 f"No snapshots will be taken: {store.home()} cannot be written ({error.strerror})."
             )
         else:
-            with contextlib.suppress(OSError):  # then a crash is placed only by its phase
+            # Without a beacon, only the phase of a crash is known.
+            with contextlib.suppress(OSError):
                 self._beacon_path = Beacon.create(store.beacon_path(self._folder))
                 self._cleanup.callback(Path(self._beacon_path).unlink, missing_ok=True)
             journal = Journal(self._folder / store.JOURNAL_NAME)
@@ -166,11 +171,8 @@ class Profiler:
     def _plan(self) -> Plan:
         options, steps = self._options, self._options.trace_steps
         snapshots = resume_points.candidates(self._runs, self._job) if options.resume else ()
-        # A framework has room for one profiler, and ours might be in the way when theirs starts.
-        if steps is None and reach.of_cell(self._job.code.tree).attributes & {
-            "profiler",
-            "trace_on",
-        }:
+        # A framework can run only one profiler at a time, so ours might block the cell's own.
+        if steps is None and reach.of_cell(self._job.code.tree).attributes & _PROFILER_NAMES:
             steps = 0
             self.record.note("No steps were traced, so as not to disturb the cell's own profiler.")
         return Plan(
@@ -288,7 +290,10 @@ class Profiler:
 
 def _memory_warnings_before(options: RunOptions, sampler: Sampler) -> Iterator[str]:
     if (share := sampler.least_memory_use() or 0.0) > _CROWDED_SHARE:
-        yield f"{share:.0%} of the GPU's memory is already in use. `nvidia-smi` shows by what."
+        yield (
+            f"{share:.0%} of the GPU's memory is already in use. "
+            "Run `nvidia-smi` to see which processes hold it."
+        )
     wanted, allowed = options.max_memory, sampler.allowance.limit_bytes
     if wanted and allowed and wanted >= allowed:
         yield (
@@ -301,7 +306,7 @@ def _memory_warnings_after(diagnosis: Diagnosis | None, allowed_bytes: int | Non
     if allowed_bytes and diagnosis and diagnosis.cause in ("host-out-of-memory", "killed"):
         yield (
             f"This container may use {words.size(allowed_bytes)} of memory, kernel included, "
-            "whatever the machine has."
+            "even if the machine has more."
         )
 
 

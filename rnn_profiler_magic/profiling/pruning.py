@@ -35,9 +35,9 @@ class _Folder:
 
 
 class Pruning:
-    """Works beside a run, on a thread of its own, so that a slow drive holds nothing up.
+    """Removes old folders on a thread of its own, so that a slow drive does not delay the run.
 
-    `note` is told of the snapshots that go. `is_resuming` spares all that the run might load.
+    `note` is told which snapshots are removed. `is_resuming` keeps all that the run might load.
     """
 
     def __init__(
@@ -50,7 +50,11 @@ class Pruning:
         self._thread = own_work.in_background(self._prune)
 
     def finish(self) -> None:
-        """Call this before the record closes. No note follows, so no further snapshot is chosen."""
+        """Stop adding notes. Call this before the record closes.
+
+        After this call no more snapshots are chosen for removal, because the user could not be
+        told.
+        """
         if not self._is_finished:
             self._thread.join(_WAITING_SECONDS)
         with self._lock:
@@ -73,13 +77,13 @@ class Pruning:
                 _remove(folder)
 
     def _wanted(self, folders: list[_Folder]) -> set[_Folder]:
-        """The snapshots that someone may be about to load stay, however large they are."""
+        """Return the snapshots that someone may be about to load. They stay whatever their size."""
         snapshots = _newest_first(x for x in folders if x.has_snapshot)
         ours = [x for x in snapshots if self._runs.may_resume_from(x.path)]
         return {*snapshots[:1], *(ours if self._is_resuming else ours[:1])}
 
     def _say(self, text: str) -> bool:
-        """Returns whether the run's report will have it."""
+        """Add a note, and return True if it was in time for the run's report."""
         with self._lock:
             if not self._is_finished:
                 self._note(text)
@@ -95,7 +99,7 @@ def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
 def _run_folders(home: Path) -> Iterator[_Folder]:
     places = [x for x in _entries(home) if store.PLACE_NAME.fullmatch(x.name)]
     for folder in (x for place in places for x in _entries(place.path)):
-        with contextlib.suppress(OSError):  # another kernel may be pruning too
+        with contextlib.suppress(OSError):  # Another kernel may be pruning too.
             if store.FOLDER_NAME.fullmatch(folder.name) and folder.is_dir():
                 files = [x for x in _entries(folder.path) if store.is_own_name(x.name)]
                 sizes = {x.name: x.stat().st_size for x in files if x.is_file()}
@@ -118,7 +122,10 @@ def _expired(folders: list[_Folder]) -> Iterator[_Folder]:
 
 
 def _beyond_the_size(folders: list[_Folder]) -> Iterator[_Folder]:
-    """The room goes to each cell's newest snapshot, then to earlier ones, and then to the rest."""
+    """Yield the folders that do not fit within KEEP_BYTES.
+
+    The space goes first to each cell's newest snapshot, then to older ones, and then to the rest.
+    """
     by_age = _newest_first(folders)
     latest = {store.work_of(x.path): x for x in reversed(by_age) if x.has_snapshot}
     first = set(latest.values())
@@ -131,7 +138,7 @@ def _beyond_the_size(folders: list[_Folder]) -> Iterator[_Folder]:
 
 
 def _remove(folder: _Folder) -> bool:
-    """Returns whether the run's files are gone. A folder that holds anything else stays."""
+    """Remove the run's files, and return True on success. A folder with other files stays."""
     try:
         for name in folder.files:
             (folder.path / name).unlink(missing_ok=True)
@@ -152,9 +159,10 @@ def _announcement(snapshots: list[_Folder]) -> str:
 
 def _listed(folders: list[_Folder]) -> str:
     named = [
-        f"{x.path} ({words.size(x.size_bytes)}, of "
+        f"{x.path} ({words.size(x.size_bytes)}, from "
         f"{time.strftime('%Y-%m-%d', time.localtime(x.changed_at))})"
         for x in folders[:_MOST_NAMED]
     ]
-    more = len(folders) - len(named)
-    return ", ".join(named) + f", and {more} more" * bool(more)
+    if more := len(folders) - len(named):
+        named.append(f"and {more} more")
+    return ", ".join(named)

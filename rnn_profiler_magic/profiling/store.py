@@ -1,4 +1,4 @@
-"""Where runs keep their journal and snapshot."""
+"""Names and finds the folders in which runs keep their journals and snapshots."""
 
 from __future__ import annotations
 
@@ -39,33 +39,34 @@ def is_snapshot_name(name: str) -> bool:
 
 
 def is_own_name(name: str) -> bool:
-    """Whether a run writes a file of this name into its folder."""
+    """Return True if a run writes a file of this name into its folder."""
     return is_snapshot_name(name) or name in _OTHER_NAMES or name.endswith(".partial")
 
 
 def work_of(folder: Path) -> tuple[str, str]:
-    """The same for all runs of one cell's text in one notebook."""
+    """Return a key that is the same for all runs of one cell's text in one notebook."""
     return folder.parent.name, folder.name.split("-")[1]
 
 
 def beacon_path(folder: Path) -> Path:
-    """On the local disk, since a mounted drive may not map a file into memory."""
+    """Return a path on the local disk, because a mounted drive may not map files into memory."""
     return Path(tempfile.gettempdir(), f"rnnprofile-{folder.name}.beacon")
 
 
 class RunStore:
-    """The run folders of one notebook. Each is named <time>-<text>-<kernel's pid>-<id>.<random>.
+    """Manages the run folders of one notebook.
 
-    <text> is a digest of the cell's text, and <id> of the id that some front ends give a cell.
+    Each is named <time>-<text>-<kernel's pid>-<id>.<random>, where <text> is a digest of the cell's
+    text, and <id> is a digest of the id that some front ends give a cell.
     """
 
     def __init__(self, notebook: str | None, source: str, cell_id: str | None = None) -> None:
         self._id = _digest(cell_id) if cell_id else ""
         self._cell, self.is_named = _digest(source.strip()), notebook is not None
-        # Without a notebook's name, only the same code can be told to be the same work.
+        # Without a notebook's name, only runs of the same code are known to be the same work.
         place = _digest(notebook or f"{working_folder()}\n{self._cell}")
         self._path = home() / (place if notebook else f"{self._cell}-{place}")
-        self._places = [self._path.name, place]  # the first release left out the cell
+        self._places = [self._path.name, place]  # The first release's names left out the cell.
 
     def new_folder(self) -> Path:
         for folder in (home(), self._path):
@@ -74,18 +75,17 @@ class RunStore:
         return Path(tempfile.mkdtemp(prefix=prefix, dir=self._path))
 
     def snapshots(self) -> list[Path]:
-        """This cell's first, then the notebook's others, each newest first."""
+        """Return this cell's snapshots and then the notebook's others, each newest first."""
         name = "snapshot.*"
         found = self._snapshots_in(self._places, name)
         if not (found or self.is_named) and os.environ.get("RNNPROFILE_HOME"):
-            found = self._snapshots_in(
-                [f"{self._cell}-*"], name
-            )  # a new runtime may start elsewhere
+            # A new runtime may start in another working folder.
+            found = self._snapshots_in([f"{self._cell}-*"], name)
         whole = (path for path in found if path.suffix != ".partial")
         return sorted(whole, key=lambda path: not self.is_own(path))
 
     def may_resume_from(self, folder: Path) -> bool:
-        """Whether `snapshots` might look in this run folder."""
+        """Return True if `snapshots` might look in this run folder."""
         place = folder.parent.name
         return place in self._places or (not self.is_named and place.startswith(f"{self._cell}-"))
 
@@ -93,11 +93,11 @@ class RunStore:
         return snapshot.parent.parent.name in self._places
 
     def is_own(self, snapshot: Path) -> bool:
-        """Whether this cell, the same text, or the same script arguments made it."""
+        """Return True if this cell, the same text or the same script arguments made it."""
         return self.is_of_same_text(snapshot) or bool(self._id and self._id == _id_of(snapshot))
 
     def is_surely_own(self, snapshot: Path) -> bool:
-        """Whether it cannot be of another notebook that has the same cell."""
+        """Return True if the snapshot cannot come from another notebook with the same cell."""
         is_same_cell = bool(self._id) and self._id == _id_of(snapshot)
         return self.is_named or is_same_cell or _kernel_of(snapshot.parent) == psutil.Process()
 
@@ -105,7 +105,7 @@ class RunStore:
         return f"-{self._cell}-" in snapshot.parent.name
 
     def is_another_cells(self, snapshot: Path) -> bool:
-        """For certain, as opposed to this cell's before an edit."""
+        """Return True if another cell surely made it, rather than this cell before an edit."""
         return bool(self._id and _id_of(snapshot)) and not self.is_own(snapshot)
 
     def _snapshots_in(self, places: list[str], name: str) -> list[Path]:
@@ -118,9 +118,9 @@ def _id_of(snapshot: Path) -> str:
 
 
 def folders_with(name: str, notebook: str | None) -> list[Path]:
-    """The notebook's run folders that hold this file, newest first.
+    """Return the notebook's run folders that hold this file, newest first.
 
-    Without a notebook's name, they are those of any cell that ran in this working folder.
+    Without a notebook's name, return those of every cell that ran in this working folder.
     """
 
     def is_from_here(place: str) -> bool:
@@ -133,12 +133,15 @@ def folders_with(name: str, notebook: str | None) -> list[Path]:
 
 
 def is_running(folder: Path) -> bool:
-    """On this machine. A killed kernel leaves its beacon."""
+    """Return True if the run is still going on this machine.
+
+    The beacon alone does not prove that, because a killed kernel leaves its beacon behind.
+    """
     return _kernel_of(folder) is not None and beacon_path(folder).exists()
 
 
 def _kernel_of(folder: Path) -> psutil.Process | None:
-    """None if it has ended. Another process may have its pid by now."""
+    """Return the run's kernel, or None if it has ended, even if its pid has been reused."""
     with contextlib.suppress(ValueError, psutil.Error):
         began, _, pid, _ = folder.name.split("-", 3)
         process = psutil.Process(int(pid))

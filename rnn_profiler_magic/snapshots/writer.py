@@ -18,7 +18,9 @@ from rnn_profiler_magic.snapshots.schedule import Schedule
 # These are the names of the snapshots in a run's folder.
 KERAS_FILE = "snapshot.weights.h5"
 LIGHTNING_FILE = "snapshot.ckpt"
-TORCH_FILE = "snapshot.pt"  # The user loads this one, because its loop cannot be resumed.
+TORCH_FILE = "snapshot.pt"
+FIT_FILES = (KERAS_FILE, LIGHTNING_FILE)  # --resume loads these into a call of fit.
+LOADED_BY_HAND = (TORCH_FILE,)  # The user loads these, because their loop cannot be resumed.
 
 _WRITING_SECONDS = 0.25  # on a slower drive, training goes on while the snapshot is written
 _LAST_WRITING_SECONDS = 15  # less than a cell gets to wind up after its timeout

@@ -150,7 +150,7 @@ def test_what_cannot_come_back_raises_on_any_use_and_the_rest_returns(kernel):
         pending = (n for n in range(3))
         next(pending)
     """)
-    assert "Guarded as asked, so it may end unlike a plain cell" in reply.report
+    assert "Guarded as asked, but the result may differ from a plain cell's" in reply.report
     assert "`results['link']` (sqlite3.Connection) could not come back" in reply.report
     assert kernel.eval("results['score'], last_run().is_guarded") == (3, True)
     for use in ("next(pending)", "results['link'].commit()", "bool(pending)", "pending + 1"):

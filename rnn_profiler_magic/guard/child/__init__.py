@@ -1,1 +1,1 @@
-"""The guarded process, and the server that forks it."""
+"""Holds the code of the guarded process, and of the server that forks it."""

@@ -35,14 +35,17 @@ class BackgroundWork:
 
     @contextlib.contextmanager
     def noting_subprocesses(self) -> Iterator[None]:
-        """Around the cell. A library's helper, such as a tracker's service, is not waited for."""
+        """Note the subprocesses that the user's code starts within this block.
+
+        A subprocess that a library starts, such as a tracker's service, is not waited for.
+        """
         with wrapped(subprocess.Popen, "__init__", self._note):
             yield
 
     def wait(self, say: Callable[[str], object]) -> None:
-        """An interrupt ends the wait. `running` then tells what is left."""
+        """Wait for the work to end. After an interrupt, `running` tells what is left."""
         began, has_said = time.monotonic(), False
-        # As at Python's exit, these let each executor finish its tasks and then end its workers.
+        # Python calls these at exit. They let each executor finish its tasks and end its workers.
         for finish in reversed(getattr(threading, "_threading_atexits", [])):
             own_work.in_background(finish)
         while running := self.running():
@@ -50,7 +53,7 @@ class BackgroundWork:
                 has_said = True
                 say(
                     f"Waiting for what the cell has started: {', '.join(running[:5])}. "
-                    "An interrupt ends it, and keeps the cell's work."
+                    "Interrupt to end it now. The cell's work will be kept."
                 )
             time.sleep(_POLL_SECONDS)
 
@@ -64,7 +67,7 @@ class BackgroundWork:
         ]
 
     def daemons(self) -> list[str]:
-        """The threads that are in the user's code, and that nothing waits for."""
+        """Name the daemon threads that are running the user's code. Nothing waits for them."""
         tops = sys._current_frames()
         return [
             f"the thread `{thread.name}`"
@@ -88,7 +91,7 @@ def _modules_from(frame: Any) -> Iterator[str]:
 
 
 def _orphans() -> Iterator[int]:
-    """Those that a shell has left in the background. They have passed to the fork server."""
+    """Yield the pids that a shell has left in the background. The fork server has adopted them."""
     if not hasattr(os, "getsid") or os.getsid(0) != os.getppid():
         return
     for process in psutil.Process(os.getppid()).children():

@@ -1,7 +1,7 @@
-"""A process that has imported the frameworks, and forks one child for each cell. Linux only.
+"""Imports the frameworks once, and then forks one child for each cell. It runs only on Linux.
 
-It also outlives the child by a moment, to end whatever the child started, and it does the same
-when the kernel dies. Having no other work, it is never stuck behind the GIL when that happens.
+When the child ends or the kernel dies, this server ends every process that the child started. It
+has no other work, so it is never stuck behind the GIL at that moment.
 """
 
 from __future__ import annotations
@@ -71,27 +71,29 @@ def _prctl(option: int, value: int) -> None:
 
 @contextlib.contextmanager
 def _importing(kernel_pid: int) -> Iterator[None]:
-    # Only while nothing here can watch: it also fires when a thread ends.
+    # An import keeps us from polling for the kernel's death, so Linux is asked to kill us then. The
+    # request is withdrawn afterwards, because it also fires when the thread that started us ends.
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     if os.getppid() != kernel_pid:
         os._exit(0)
     with uncollected():
         yield
-        gc.freeze()  # or each child would walk through the new objects, and so copy every page
+        gc.freeze()  # Otherwise each child's collector would touch, and so copy, every page.
     _prctl(_SET_PARENT_DEATH_SIGNAL, 0)
 
 
 def _prepare(modules: list[str]) -> Any:
-    """Returns a shell, if IPython is among them."""
+    """Import the modules. Return a new shell if IPython is among them."""
     if _UNSAFE not in sys.argv and not _preload(modules):
-        os.execv(sys.executable, [*sys.orig_argv, _UNSAFE])  # each child then imports for itself
+        # A fork is no longer safe, so start again and let each child do its own imports.
+        os.execv(sys.executable, [*sys.orig_argv, _UNSAFE])
     from rnn_profiler_magic.guard.child import serving, shell  # noqa: F401
 
     return shell.create() if "IPython" in modules else None
 
 
 def _preload(modules: list[str]) -> bool:
-    """Import them, and say whether this process is still safe to fork."""
+    """Import the modules, and return True if this process is still safe to fork."""
     from rnn_profiler_magic.crossing.libraries import patches
     from rnn_profiler_magic.seam import framework_objects, frameworks
 
@@ -100,7 +102,7 @@ def _preload(modules: list[str]) -> bool:
         if module not in sys.modules:
             try:
                 importlib.import_module(module)
-            except Exception as error:  # the child will meet it again, if it needs the module
+            except Exception as error:  # The child will get the same error if it needs the module.
                 faults.handle(error, is_expected=True)
                 if module in frameworks.PACKAGES:
                     return False
@@ -109,7 +111,7 @@ def _preload(modules: list[str]) -> bool:
     has_started = True
     with faults.expected():
         framework_objects.preload()
-        patches.find()  # so that a child need read only what its cell has changed
+        patches.find()  # A child then has to check only what its cell has changed.
         has_started = framework_objects.has_started()
     return not (has_started or _has_started_cuda())
 
@@ -119,13 +121,12 @@ def _has_started_cuda() -> bool:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
     except OSError:
         return False
-    return bool(
-        driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
-    )  # it fails before cuInit
+    # This call fails until cuInit has been called.
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 def _wait_for(sources: list[Any], kernel_pid: int) -> list[Any]:
-    """The sources that are ready, or none once the kernel has died."""
+    """Wait until a source is ready and return those that are. Return [] if the kernel dies."""
     while os.getppid() == kernel_pid:
         if ready := select.select(sources, [], [], _POLL_SECONDS)[0]:
             return ready
@@ -142,10 +143,11 @@ def _become_child(control: socket.socket, pipes: list[int]) -> None:
 
 
 def _supervise(pid: int, control: socket.socket, kernel_pid: int) -> None:
+    """Send the child's pid, wait for it to end, end its descendants, and send its exit code."""
     wake_up, signalled = os.pipe()
     os.set_blocking(signalled, False)
     signal.set_wakeup_fd(signalled, warn_on_full_buffer=False)
-    # A scheduler may signal every process of a job. Dying of that would kill the child at once.
+    # A scheduler may signal every process of a job. If we died of that, so would the child.
     before = {x: signal.signal(x, lambda *_: None) for x in (signal.SIGCHLD, *PASSED_ON)}
     try:
         control.sendall(NUMBER.pack(pid))
@@ -164,7 +166,7 @@ def _supervise(pid: int, control: socket.socket, kernel_pid: int) -> None:
 
 
 def _end_descendants() -> None:
-    deadline = time.monotonic() + 1.5  # a process stuck in a driver may never go
+    deadline = time.monotonic() + 1.5  # A process that is stuck in a driver may never end.
     while time.monotonic() < deadline:
         try:
             if os.waitpid(-1, os.WNOHANG)[0]:

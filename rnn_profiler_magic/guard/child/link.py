@@ -1,4 +1,4 @@
-"""The child's connection to the kernel: output, events and questions."""
+"""Sends the child's output, events and questions to the parent, and receives the answers."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from rnn_profiler_magic.common.interrupts import Interrupts
 from rnn_profiler_magic.guard.channel import Channel, read_text
 from rnn_profiler_magic.guard.messages import (
     Answer,
+    ChildRequest,
     FromChild,
     Interrupted,
     Prompt,
     Question,
-    Request,
     StreamName,
     ToChild,
     Written,
@@ -39,7 +39,10 @@ class Link:
 
     @property
     def is_forked_copy(self) -> bool:
-        """In a data loader's worker, where messages would interleave with the child's own."""
+        """Return True in a forked copy of the child, such as a data loader's worker.
+
+        Such a copy must send nothing, because its messages would be mixed up with the child's.
+        """
         return os.getpid() != self._pid
 
     def send(self, message: FromChild) -> None:
@@ -68,7 +71,7 @@ class Link:
     def listen(self) -> None:
         threading.Thread(target=self._deliver_answers, name="rnnprofile-link", daemon=True).start()
 
-    def ask(self, request: Request) -> Any:
+    def ask(self, request: ChildRequest) -> Any:
         if self.is_forked_copy:
             raise RuntimeError("a worker process cannot use an object that stayed in the kernel")
         ticket = next(self._tickets)
@@ -82,8 +85,8 @@ class Link:
     def take_over_getpass(self) -> None:
         getpass.getpass = lambda prompt="Password: ", *_, **__: self._prompt(prompt, True)
 
-    def ask_user(self, request: Request) -> Any:
-        """For what may wait on a person, and so can end in an interrupt."""
+    def ask_user(self, request: ChildRequest) -> Any:
+        """Ask something that may wait for a person. Raise the answer if it is an exception."""
         answer = self.ask(request)
         if isinstance(answer, BaseException):
             raise answer
@@ -104,11 +107,11 @@ class Link:
                 assert isinstance(answer, Answer)
                 self._waiting.pop(answer.ticket).put(answer.content)
         except (EOFError, OSError):
-            os._exit(1)  # the kernel has gone
+            os._exit(1)  # The parent has died.
 
 
 class Stream(io.TextIOBase):
-    """sys.stdout or sys.stderr, kept in order with displays."""
+    """Replaces sys.stdout or sys.stderr, and keeps its text in order with the cell's displays."""
 
     encoding = "utf-8"
 
@@ -138,7 +141,7 @@ class Stream(io.TextIOBase):
         return open(self.fileno(), "wb", buffering=0, closefd=False)
 
     def reconfigure(self, **options: Any) -> None:
-        """Code calls this to ask for UTF-8 or line buffering, which is how it already is."""
+        """Do nothing. Callers ask for UTF-8 or line buffering, and this stream has both."""
 
 
 def forward_descriptor(fd: int, stream: Stream) -> threading.Thread:

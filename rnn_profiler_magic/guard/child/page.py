@@ -1,4 +1,4 @@
-"""What lets a cell in the child talk to the notebook's page, by way of the real kernel."""
+"""Lets a cell in the child talk to the notebook's page through the real kernel."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import sys
 from typing import Any
 
 import wrapt
-from ipykernel import kernelbase, zmqshell  # noqa: F401  # tqdm.auto looks for the second
+from ipykernel import kernelbase, zmqshell  # noqa: F401  # tqdm.auto looks for zmqshell.
 from ipykernel.comm import CommManager
 from ipykernel.comm import comm as kernel_comm
 
 from rnn_profiler_magic.guard.child.link import Link
 from rnn_profiler_magic.guard.messages import CommSent, PageRequest
 
-# These wait for the page's answer, use the kernel's sockets, or must outlive the cell.
+# These run in the kernel, because they wait for the page's answer, use the kernel's sockets, or
+# must outlive the cell.
 _RUN_IN_KERNEL = (
     ("google.colab._message", "blocking_request"),
     ("google.colab.output._js", "eval_js"),
@@ -45,7 +46,7 @@ def connect(link: Link, request: dict[str, Any]) -> Any:
 
     kernel = Kernel.instance()
     kernel.comm_manager = CommManager(kernel=kernel)
-    if hasattr(kernel_comm, "BaseComm"):  # since ipykernel 6.18, widgets ask the `comm` package
+    if hasattr(kernel_comm, "BaseComm"):  # Since ipykernel 6.18, widgets use the `comm` package.
         vars(sys.modules["comm"])["create_comm"] = kernel_comm.BaseComm
     for module, name in _RUN_IN_KERNEL:
         wrapt.register_post_import_hook(functools.partial(_redirect, link, name), module)

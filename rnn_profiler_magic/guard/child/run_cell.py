@@ -1,4 +1,4 @@
-"""A cell's job, in the child: build its variables, run it, and reply with the changes."""
+"""Runs a cell in the child: rebuilds its variables, runs its code, and sends back the changes."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ def get_ready(order: GetReady) -> Ready:
 
 
 def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[str]) -> None:
-    """`problems` are the faults in preparing this process. Importing a framework may add one."""
+    """Run the cell, and send the reply.
+
+    `problems` lists what went wrong in preparing this process. Importing a framework may add to it.
+    """
     faults.log_to(order.plan.fault_log_path)
     recorder = Recorder(order.plan, link.send, link.interrupts)
     recorder.begin_phase("loading state")
@@ -82,28 +85,31 @@ def run(order: RunCell, ready: Ready, link: Link, ipython: Any, problems: list[s
             recorder.note(problem)
         recorder.begin_phase("returning state")
         shell.finish(link, outcome)
-        if outcome.error is not None:  # it goes ahead, in case no reply can follow
+        if outcome.error is not None:  # Send the error first, in case no reply can follow.
             link.send(dataclasses.replace(outcome, value=None, error=None, after=[]))
-        give_back_memory()  # before the kernel needs room for the reply
+        give_back_memory()  # The kernel is about to need room for the reply.
         reply = _reply(end, outcome, order)
     _flush_output(native_output)
     link.send(reply)
 
 
 def _reply(end: ChildEnd, outcome: Outcome, order: RunCell) -> Reply | GpuFailed:
-    """Half of a cell's work is worse than none, such as a new epoch count with the old weights."""
+    """Pack the cell's work, or none of it if the GPU has failed.
+
+    Half of the work, such as a new epoch count with the old weights, would be worse than none.
+    """
     if not (error := gpu_memory.read_error()):
         reply = end.reply(outcome, order.code.tree)
-        error = gpu_memory.read_error()  # it may have failed while it was being read
+        error = gpu_memory.read_error()  # The GPU may have failed while it was being read.
     return GpuFailed(error) if error else reply
 
 
 def _wait_for(work: BackgroundWork, outcome: Outcome, link: Link) -> None:
     try:
-        all_tools.flush()  # first, as a tracker may need its executor for that
+        all_tools.flush()  # This comes first, because a tracker may need its executor to flush.
         work.wait(lambda text: link.send(Written("stderr", f"rnnprofile: {text}\n")))
     except KeyboardInterrupt as interrupt:
-        if outcome.error is None:  # it must still stop Run All
+        if outcome.error is None:  # The interrupt must still stop Run All.
             outcome.error, outcome.error_text = interrupt.with_traceback(None), "KeyboardInterrupt"
 
 
@@ -114,7 +120,7 @@ def _load(order: RunCell, namespace: dict[str, Any], link: Link, problems: list[
     give_back_memory()
     link.ask(dataclasses.replace(arrival, problems=[*problems, *arrival.problems]))
     problems.clear()
-    gc.freeze()  # the table keeps all of it alive anyway
+    gc.freeze()  # The table keeps these objects alive anyway, so the collector can skip them.
     return end
 
 
@@ -130,7 +136,7 @@ def _kernel_function(end: ChildEnd, link: Link, position: int) -> Any:
 def _flush_output(native_output: Any) -> None:
     handlers: list[Any] = logging.getLogger().handlers
     for each in (*handlers, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with faults.expected():  # the cell may have closed or replaced it
+        with faults.expected():  # The cell may have closed or replaced the stream.
             each.flush()  # type: ignore[union-attr]
     os.dup2(2, 1)
-    native_output.join(timeout=0.2)  # a subprocess that lives on keeps the pipe open
+    native_output.join(timeout=0.2)  # A subprocess that is still running keeps the pipe open.

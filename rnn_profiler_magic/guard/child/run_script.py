@@ -1,4 +1,4 @@
-"""A script's job, in the child: the module, streams and exit that `python script.py` would give."""
+"""Runs a script in the child, with the module, streams and exit code that Python would give it."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ _NEWLINE = None if os.name == "nt" else "\n"
 
 
 def run(order: RunScript, link: Link, descriptors: Sequence[int]) -> int:
-    """`descriptors` are its standard input, output and error. Returns its exit code."""
+    """Run the script and return its exit code. `descriptors` are its three standard streams."""
     faults.log_to(order.plan.fault_log_path)
     recorder = Recorder(order.plan, link.send, link.interrupts)
     recorder.begin_phase("loading state")
     notes = order.surroundings.write()
     _take_streams(descriptors, order)
-    if sys.stderr.isatty() and not sys.stdin.isatty():  # only the command can open /dev/tty
+    if sys.stderr.isatty() and not sys.stdin.isatty():  # Only the parent can open /dev/tty.
         link.take_over_getpass()
     namespace = _become_main(order.code.filename)
     for note in notes:
@@ -44,14 +44,15 @@ def run(order: RunScript, link: Link, descriptors: Sequence[int]) -> int:
         on_interrupt = signal.getsignal(signal.SIGINT)
     link.send(reply := _ending(outcome))
     if not link.is_forked_copy:
-        # The script runs on until its threads end. Python then calls this before the others.
+        # The script goes on until its threads end. Python then calls this first of its exit
+        # handlers.
         atexit.register(recorder.begin_phase, "returning state")
     signal.signal(signal.SIGINT, on_interrupt)
     return int(reply.value)
 
 
 class _Output(io.FileIO):
-    """Writing stays in C, so that a signal handler can print while the script is printing."""
+    """Leaves `write` to the C base class, so a signal handler can print while the script prints."""
 
     def __init__(self, fd: int, stands_for: int, is_terminal: bool) -> None:
         super().__init__(fd, "w", closefd=False)
@@ -65,7 +66,10 @@ class _Output(io.FileIO):
 
 
 def _take_streams(descriptors: Sequence[int], order: RunScript) -> None:
-    """Descriptor 2 stays the native log, so sys.stderr writes to one of its own."""
+    """Install the script's standard streams.
+
+    Descriptor 2 remains the native log, so sys.stderr writes to a descriptor of its own.
+    """
     *standard, errors_fd = descriptors
     for target, fd in enumerate(standard):
         os.dup2(fd, target)
@@ -90,7 +94,7 @@ def _like(old: Any, fd: int, info: StreamInfo) -> io.TextIOWrapper:
     raw = _Output(fd, old.fileno(), info.is_terminal)
     raw.name = old.name
     buffer: Any = raw if old.write_through else io.BufferedWriter(raw)
-    # By lines even into a file, so that a crash does not take the last output with it.
+    # Buffer by lines even when writing to a file, so that a crash does not lose the last output.
     stream = io.TextIOWrapper(
         buffer, info.encoding, old.errors, _NEWLINE, True, write_through=old.write_through
     )
@@ -106,18 +110,18 @@ def _become_main(filename: str) -> dict[str, Any]:
 
 
 def _ending(outcome: Outcome) -> Outcome:
-    """Nothing returns from a script but its exit code, as the value."""
+    """Print the script's error as Python would, and return an Outcome that holds the exit code."""
     error = outcome.error
     if error is None:
         return Outcome(0)
     if isinstance(error, SystemExit):
         code = 0 if error.code is None else error.code
         if not isinstance(code, int):
-            with contextlib.suppress(OSError, ValueError):  # stderr may be closed
+            with contextlib.suppress(OSError, ValueError):  # The script may have closed stderr.
                 print(code, file=sys.stderr)
             code = 1
         return Outcome(int(code), error_text=outcome.error_text if code else None)
-    with faults.expected():  # the script may have its own hook
+    with faults.expected():  # The script may have installed a hook that fails.
         sys.excepthook(type(error), error, error.__traceback__)
     if isinstance(error, KeyboardInterrupt):
         return Outcome(130, KeyboardInterrupt(), outcome.error_text, user_line=outcome.user_line)

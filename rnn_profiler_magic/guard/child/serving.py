@@ -1,4 +1,7 @@
-"""The guarded process. Its standard input and output are the channel; its stderr is the log."""
+"""Starts the guarded process, which receives one order and carries it out.
+
+Its standard input and output are the channel to the parent, and its standard error is the log.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ from rnn_profiler_magic.seam import framework_objects, standing_hooks
 
 
 def main() -> NoReturn:
-    """As a fresh interpreter, whose arguments are what a fork server would have."""
+    """Serve as a fresh interpreter. The command line holds what a fork server would pass."""
     imports, streams = json.loads(sys.argv[1])
     if sys.platform == "win32":
         import msvcrt
@@ -43,7 +46,7 @@ def main() -> NoReturn:
 def serve(
     imports: Sequence[str] = (), ipython: Any = None, streams: Sequence[int] = ()
 ) -> NoReturn:
-    """`streams` are a script's standard input, output and error."""
+    """Carry out one order and exit. `streams` are a script's standard input, output and error."""
     link = exit_code = None
     try:
         channel: Channel[FromChild, ToChild] = Channel(os.dup(0), os.dup(1))
@@ -71,11 +74,11 @@ def serve(
                 order.replay_part().run(order, link.send)
     except EOFError:
         pass
-    except BaseException:  # the parent puts it in the post-mortem
+    except BaseException:  # The parent shows this error in the crash report.
         if link is not None:
             link.send(Failed(traceback.format_exc()))
     finally:
-        # No atexit: it would clean up, say, a temporary folder that the notebook now owns.
+        # Skip the atexit handlers. They might remove a temporary folder that the notebook now uses.
         if exit_code is None:
             os._exit(0)
     # Only Python's own shutdown closes every file, in every module and native library.
@@ -84,7 +87,8 @@ def serve(
 
 def _prepare_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, "SIGBREAK"):  # the only interrupt that Windows can aim at one process
+    # This is the only interrupt that Windows can send to a single process.
+    if hasattr(signal, "SIGBREAK"):
         signal.signal(signal.SIGBREAK, lambda *_: signal.raise_signal(signal.SIGINT))
     faulthandler.enable(2)
     if interrupts.STACK_SIGNAL is not None:

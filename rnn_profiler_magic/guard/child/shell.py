@@ -1,4 +1,4 @@
-"""An IPython shell for the child, so that magics, `!` commands and display() work in the cell."""
+"""Gives the child an IPython shell, so that magics, `!` commands and display() work in a cell."""
 
 from __future__ import annotations
 
@@ -33,20 +33,20 @@ class _Publisher(DisplayPublisher):
 
 class _Shell(InteractiveShell):
     def enable_gui(self, gui: str | None = None) -> None:
-        """There is no event loop here; inline figures need none."""
+        """Do nothing. The child has no event loop, and inline figures need none."""
 
     def init_virtualenv(self) -> None:
-        """The kernel's sys.path arrives with the job."""
+        """Do nothing, because the kernel's sys.path arrives with the order."""
 
     def atexit_operations(self) -> None:
-        """The child leaves by os._exit."""
+        """Do nothing, because the child ends with os._exit."""
 
     def ask_exit(self) -> None:
         raise SystemExit
 
 
 def create() -> Any:
-    """Made once in the fork server, since it takes longer than a fork."""
+    """Create the shell. The fork server does this once, because it takes longer than a fork."""
     config = Config({"HistoryManager": {"enabled": False}})
     return _Shell.instance(config=config, display_pub_class=_Publisher)
 
@@ -69,7 +69,7 @@ def finish(link: Link, outcome: Outcome) -> None:
     """Render the traceback while its frames exist, and collect the figures that are still open."""
     shell = _Shell.instance()
     if (error := outcome.error) is not None:
-        with faults.expected():  # the kernel then shows the error's own words
+        with faults.expected():  # If this fails, the kernel shows only the error's message.
             render = shell.InteractiveTB.structured_traceback
             outcome.traceback = render(type(error), error, error.__traceback__, tb_offset=0)
     shell.display_pub.send = outcome.after.append
@@ -85,7 +85,7 @@ def _refusal(name: str) -> Callable[[str], None]:
 
 
 def _look_like_a_kernel(shell: Any, link: Link, config: ShellConfig) -> None:
-    """Keras, rich, pandas and tqdm each have their own way to tell that they are in a notebook."""
+    """Pass the tests by which Keras, rich, pandas and tqdm each detect a notebook."""
     from rnn_profiler_magic.guard.child import page
 
     type(shell).__name__ = "ZMQInteractiveShell"

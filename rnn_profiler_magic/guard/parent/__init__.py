@@ -1,1 +1,1 @@
-"""The side that starts, watches, limits and ends the child."""
+"""Holds the parent's side of the guard, which starts, watches, limits and ends the child."""

@@ -1,4 +1,4 @@
-"""A cell's job. It runs under the guard if that is known to be exact, and else in the kernel."""
+"""Runs a cell under the guard if that gives the same result as a plain cell, else in the kernel."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CellJob(Job):
 
     @property
     def remembers_models(self) -> bool:
-        return self.is_guarded  # only the hand-over looks for patches to the framework
+        return self.is_guarded  # Only a guarded cell is checked for patches to the framework.
 
     @property
     def terms(self) -> JobTerms:

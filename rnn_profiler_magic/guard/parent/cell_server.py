@@ -1,4 +1,4 @@
-"""Does for a guarded cell what only the kernel can: output, prompts, and fetching items."""
+"""Shows a guarded cell's output, asks its prompts, and calls the objects left in the kernel."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ class CellServer:
     def __init__(
         self, guard: Guard, end: KernelEnd, frontend: Frontend, admit: Callable[[Arrival], None]
     ) -> None:
-        """`admit` raises if the cell may not begin."""
+        """`admit` is called when the variables have arrived. It raises if the cell may not run."""
         self._guard, self._end, self._frontend, self._admit = guard, end, frontend, admit
         self._calls: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
         self._caller: threading.Thread | None = None
         self.captured: m.CapturedFit | None = None
-        self.raised: m.Outcome | None = None  # the cell's error in words, ahead of the reply
+        self.raised: m.Outcome | None = None  # the text of the cell's error, sent before the reply
 
     def handle(self, message: m.ForJob) -> Reply | m.GpuFailed | None:
         match message:
@@ -63,7 +63,7 @@ class CellServer:
                 assert_never(request)
 
     def _call(self, ticket: int, request: bytes) -> None:
-        """On another thread, so that the limits hold while a generator is stuck."""
+        """Make the call on another thread, so that the limits hold while a generator is stuck."""
 
         def serve() -> None:
             while (call := self._calls.get()) is not None:

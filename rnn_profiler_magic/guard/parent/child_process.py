@@ -1,4 +1,4 @@
-"""One child process, as the kernel sees it. No method here blocks on the child."""
+"""Talks to one child process, without ever blocking on it."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class ChildProcess:
         self.send_signal(getattr(signal, "CTRL_BREAK_EVENT", signal.SIGINT))
 
     def stack(self, wait_s: float = 0.5) -> str:
-        """Where the child is now. faulthandler answers even while the GIL is held."""
+        """Return the child's current stack. faulthandler answers even while the GIL is held."""
         if STACK_SIGNAL is None:
             return ""
         self.log.forget_stack()
@@ -82,7 +82,8 @@ class ChildProcess:
         deadline = time.monotonic() + 10
         while self.process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.002)
-        if self.process.poll() is None:  # stuck in a driver, with the fork server waiting for it
+        # The child is stuck in a driver, and the fork server is waiting for it.
+        if self.process.poll() is None:
             launch.shut_down()
         self._outbox.put(None)
         for thread in (self._reader, self._writer, self.log.thread):
@@ -105,14 +106,14 @@ class ChildProcess:
                 self._deliver(self._channel.receive())
         except EOFError:
             pass
-        except Exception as error:  # no memory for the reply, say
+        except Exception as error:  # For example, there is no memory for the reply.
             self.read_error = faults.handle(error, is_expected=isinstance(error, MemoryError))
         finally:
             self._channel.close_reader()
-            self._deliver(None)  # wakes the supervisor
+            self._deliver(None)  # This wakes the supervisor.
 
     def _write(self) -> None:
-        with contextlib.suppress(OSError):  # the child has died, which the supervisor will see
+        with contextlib.suppress(OSError):  # If the child has died, the supervisor will notice.
             while (message := self._outbox.get()) is not None:
                 size = self._channel.send(message)
                 del message

@@ -14,12 +14,15 @@ _CHOOSERS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", *_ON_CPU, placement.CH
 
 
 def undo(device: str) -> dict[str, str | None]:
-    """What brings a child's environment back to the kernel's, after `environment(device)`."""
+    """Return the changes that undo `environment(device)`. None means to unset the variable."""
     return {} if device == "auto" else {name: os.environ.get(name) for name in _CHOOSERS}
 
 
 def environment(device: str, found: GpusFound) -> dict[str, str]:
-    """GPUs are chosen by UUID, because CUDA numbers them in another order than nvidia-smi."""
+    """Return the variables that restrict a child to `device`, or raise CellNotStarted.
+
+    GPUs are chosen by UUID, because CUDA numbers them in a different order than nvidia-smi.
+    """
     if device == "auto":
         return {}
     if device == "cpu":
@@ -47,13 +50,16 @@ def environment(device: str, found: GpusFound) -> dict[str, str]:
 
 
 def _allowed(device: str, wanted: list[Gpu], found: GpusFound) -> list[Gpu]:
-    """A scheduler shares a machine out with CUDA_VISIBLE_DEVICES. The rest is not ours."""
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, or raise if a wanted one is not allowed.
+
+    A scheduler shares out a machine with that variable, so the other GPUs belong to other jobs.
+    """
     allowed = visibility.visible(found.gpus, os.environ)
     limit = f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')}"
     if allowed is None:
         raise CellNotStarted(
             f"--device {device} may be outside {limit}, which cannot be matched to nvidia-smi's "
-            "numbers. `--device gpu` trains on what it allows."
+            "numbers. Use `--device gpu` to train on the GPUs that it allows."
         )
     if outside := [gpu.index for gpu in wanted if gpu not in allowed]:
         listing = ", ".join(f"GPU {gpu.index}" for gpu in allowed) or "no GPU"

@@ -1,4 +1,4 @@
-"""One child from its launch to its end, whatever its job."""
+"""Manages one child process from its launch to its end, whatever its job is."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from rnn_profiler_magic.telemetry.sampler import Sampler
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    """What a child runs under."""
+    """Holds the record, limits and devices that a job runs with."""
 
     record: Record
     limits: Limits
@@ -49,7 +49,11 @@ class Guard(contextlib.ExitStack):
         conditions.sampler.follow(self.child.process.members)
 
     def start(self, order: Order) -> Supervisor:
-        """From here an interrupt only asks the child to stop. It must not cut a patch in half."""
+        """Send the order, and return the child's supervisor.
+
+        From now on an interrupt only asks the child to stop. If it were raised here, it could leave
+        the kernel's variables half updated.
+        """
         conditions = self._conditions
         self.child.send(order)
         self._supervisor = Supervisor(
@@ -59,7 +63,10 @@ class Guard(contextlib.ExitStack):
         return self._supervisor
 
     def answer(self, question: Question, ask: Callable[[], Any]) -> None:
-        """The supervisor stands still during a prompt, so the timeout has to end it from here."""
+        """Answer the child's question with the result of `ask`, unless the timeout comes first.
+
+        The supervisor does not run during a prompt, so the timeout is enforced here.
+        """
         if self._supervisor.seconds_left() != 0:
             answer, request = self._ask(ask), question.request
             if isinstance(request, Prompt) and request.is_secret and isinstance(answer, str):
@@ -74,7 +81,7 @@ class Guard(contextlib.ExitStack):
         try:
             with interrupts.handled_by(give_up), interrupts.after(self._supervisor.seconds_left()):
                 return ask()
-        except BaseException as error:  # the cell's to handle
+        except BaseException as error:  # It is raised in the cell, which may handle it.
             return _sendable(error)
 
 

@@ -1,9 +1,9 @@
-"""One attempt to run a cell under the guard: send its variables, and bring its work back.
+"""Makes one attempt to run a cell under the guard: sends its variables, and brings its work back.
 
     the cell's text ─▶ packing ─▶ the child's Arrival ─▶ the cell runs ─▶ its reply
     └────── an obstacle or a fault raises NotGuarded ──────┘
 
-Nothing of the cell has run until the Arrival is answered, so until then the kernel can take over.
+The cell does not begin until the Arrival is answered, so until then the kernel can take over.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _ROOM_TO_WORK = 1.25  # times the size of the copy
 
 
 class NotGuarded(Exception):
-    """The cell has not begun, and is to run in the kernel. The message is the reason."""
+    """Says that the cell has not begun and must run in the kernel. The message is the reason."""
 
 
 class GuardedCell:
@@ -48,7 +48,7 @@ class GuardedCell:
         self._job, self._insists = job, insists
         self._end = KernelEnd(namespace, hidden)
         self._has_begun = False
-        self._doubts: list[str] = []  # that --guard has overruled
+        self._doubts: list[str] = []  # the obstacles that --guard has overruled
 
     def run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> Result:
         try:
@@ -73,7 +73,10 @@ class GuardedCell:
             self._judge(checks.of_arrival(arrival, sent))
             conditions.warn_of_the_guard()
             for reason in list(dict.fromkeys(self._doubts))[:3]:
-                record.note(f"Guarded as asked, so it may end unlike a plain cell: {reason}.")
+                record.note(
+                    f"Guarded as asked, but the result may differ from a plain cell's, because "
+                    f"{reason}."
+                )
             self._has_begun = True
 
         with Guard(conditions, launch.for_cell(conditions.devices), plan.beacon_path) as guard:
@@ -87,11 +90,12 @@ class GuardedCell:
             supervisor = guard.start(
                 m.RunCell(code=code, plan=plan, shell=shell, shipment=shipment)
             )
-            del shipment  # its copies of the data are freed as soon as they are sent
+            del shipment  # This frees the copies of the data as soon as they are sent.
             reply = supervisor.wait(server.handle)
             if reply is None:
                 return _after_a_death(supervisor.ending(), server.raised)
-            guard.child.close()  # first, so that its GPU memory is free for the results
+            # End the child first, so that its GPU memory is free for the results.
+            guard.child.close()
             if isinstance(reply, m.GpuFailed):
                 outcome = server.raised or m.Outcome(error_text=reply.error)
                 ended = ended_by(
@@ -115,8 +119,8 @@ class GuardedCell:
             if obstacle.is_certain:
                 raise CellNotStarted(
                     f"this cell cannot be guarded, because {obstacle.reason}. Nothing has run. "
-                    "Without --guard, --device, --max-memory and --on-crash, or with "
-                    "--in-process, it runs in the kernel."
+                    "To run it in the kernel, use --in-process, or leave out --guard, --device, "
+                    "--max-memory and --on-crash."
                 )
             self._doubts.append(obstacle.reason)
 
@@ -127,7 +131,10 @@ class GuardedCell:
 
 
 def _after_a_death(ended: Ended, raised: m.Outcome | None) -> Result:
-    """A framework may abort when it reads from a failed GPU. The cell's own error came first."""
+    """Return the result for a child that died, with the cell's own error first if it raised one.
+
+    A framework may abort when it reads from a failed GPU, after the error that tells the cause.
+    """
     if raised is None or ended.status != "crashed":
         return Result(ended)
     own = ended_by(raised, None, ended.time_s)

@@ -1,4 +1,4 @@
-"""Runs a cell in the kernel itself, with the same watching as under the guard."""
+"""Runs a cell in the kernel itself, and watches it in the same way as under the guard."""
 
 from __future__ import annotations
 
@@ -46,7 +46,8 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
         watch = stack.enter_context(
             watching(recorder, lambda fit: captured.append(_detached(fit)), code.tree, namespace)
         )
-        # The kernel's own handler cancels a cell that awaits. Ours would raise in its event loop.
+        # The kernel's own handler cancels a cell that awaits. Ours would raise inside its event
+        # loop.
         if not execution.awaits(code):
             stack.enter_context(interrupts.handled_by(requests.request))
         if timeout_s:
@@ -67,7 +68,7 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
 
 
 def _detached(message: CapturedFit) -> CapturedFit:
-    """Its arrays are still views of weights that training is about to change."""
+    """Copy a captured fit, whose arrays are views of weights that training is about to change."""
     copy: CapturedFit = pickle.loads(pickle.dumps(message))
     for target, source in zip(copy.raw_parts(), message.raw_parts(), strict=True):
         target[:] = source

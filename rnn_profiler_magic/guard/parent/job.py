@@ -1,4 +1,4 @@
-"""The user's code, as something to run. Each kind of job owns its behaviour and its wording."""
+"""Defines a job: the user's cell or script, with the way to run it and the words to describe it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rnn_profiler_magic.record.record import Record
 
 
 class Frontend(Protocol):
-    """The notebook or the terminal that a job is shown in."""
+    """Shows a job in a notebook or in a terminal."""
 
     def show_live(self, record: Record) -> None: ...
 
@@ -38,11 +38,12 @@ class Job(abc.ABC):
     frontend: Frontend
     owner: str | None  # the path of the notebook or script, where it is known
     identity: str  # what tells this work from the owner's other work
-    cell_id: str | None = None  # outlasts an edit, where the front end gives one
+    cell_id: str | None = None  # stays the same after an edit; not every front end gives one
     cell_number: int | None = None
     rank: Ranked | None = None
 
-    resumes_after_edit = False  # whether the owner's snapshots of other work will do
+    # It is True if the job may resume from snapshots made by other code of the same owner.
+    resumes_after_edit = False
 
     @property
     def is_guarded(self) -> bool:
@@ -50,7 +51,7 @@ class Job(abc.ABC):
 
     @property
     def remembers_models(self) -> bool:
-        """Whether a model that has not changed is spared a second survey and op profile."""
+        """Return True if an unchanged model can reuse its earlier survey and op profile."""
         return False
 
     @property
@@ -60,37 +61,37 @@ class Job(abc.ABC):
     @property
     @abc.abstractmethod
     def same_work(self) -> str:
-        """In words: whose snapshots it can resume from."""
+        """Describe, for a message, the work whose snapshots this job can resume from."""
 
     @property
     def place(self) -> str | None:
-        """Whose run folders these are. Workers may share a drive, and each has its own."""
+        """Return the name under which the run folders are kept. Each worker has its own."""
         return f"{self.owner}{self.rank.suffix}" if self.rank else self.owner
 
     @property
     def first_line(self) -> str | None:
-        """By which a reader knows the cell."""
+        """Return a line by which the reader can recognise the cell."""
         return None
 
     @property
     def facts(self) -> dict[str, str]:
-        """For the run's environment."""
+        """Return the facts that the job adds to the run's environment."""
         return {}
 
     @abc.abstractmethod
     async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
-        """Run it once. Raises CellNotStarted if it must be guarded, and cannot be."""
+        """Run the job once. Raise CellNotStarted if it must be guarded but cannot be."""
 
 
 def ended_by(outcome: Outcome, stopping_for: Status | None, time_s: float, log: str = "") -> Ended:
     status: Status
-    if stopping_for == "timeout":  # however the cell took it, its work was cut short
+    if stopping_for == "timeout":  # Even if the cell caught the interrupt, it was cut short.
         status = "timeout"
     elif isinstance(outcome.error, KeyboardInterrupt):
         status = stopping_for or "interrupted"
     elif outcome.error_text is not None:
         status = "error"
-    else:  # an interrupt that came too late for the cell must still stop Run All
+    else:  # An interrupt that came too late for the cell must still stop Run All.
         status = "interrupted" if stopping_for == "interrupted" else "ok"
     error = outcome.error_text and redact(outcome.error_text)[-20_000:]
     return Ended(

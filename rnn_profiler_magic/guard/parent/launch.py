@@ -1,4 +1,4 @@
-"""Starts children: forked from a fork server on Linux, as fresh interpreters elsewhere."""
+"""Starts child processes, from a fork server on Linux and as fresh interpreters elsewhere."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rnn_profiler_magic.guard.child.fork_server import FORK, IMPORT, NUMBER
 from rnn_profiler_magic.seam import framework_objects, frameworks
 from rnn_profiler_magic.telemetry.host import with_descendants
 
-# What libraries read from the environment while they are imported.
+# Libraries read the variables with these prefixes while they are being imported.
 _IMPORT_TIME = (
     *("KERAS_", "TF_", "CUDA_", "CUDNN_", "NVIDIA_", "XLA_", "JAX_", "TORCH", "PYTORCH_"),
     *("OMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "KMP_", "NPY_", "LD_", "PYTHON"),
@@ -32,7 +32,8 @@ _IMPORT_TIME = (
 # Libraries set these themselves, as they are imported.
 _SET_BY_IMPORTS = ("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TORCHINDUCTOR_CACHE_DIR")
 _SHELL = ("IPython", "ipykernel.zmqshell")
-# Slow to import, and safe to fork. The server follows the kernel through their modules.
+# These are slow to import and safe to fork. The server imports each of their modules that the
+# kernel has imported.
 _FOLLOWED = {"pandas", "h5py", "scipy", "sklearn", "matplotlib", "PIL", "torch", "torchvision"}
 _PACKAGE_PARENT = str(Path(__file__).absolute().parents[3])
 USES_FORK_SERVER = sys.platform == "linux"
@@ -40,14 +41,14 @@ USES_FORK_SERVER = sys.platform == "linux"
 
 @dataclass(frozen=True)
 class Preparation:
-    """What a fork server has done before it forks. Another preparation needs another server."""
+    """Lists the modules that a fork server imports, and the variables that it imports them with."""
 
     modules: tuple[str, ...]
     environ: tuple[tuple[str, str], ...]
 
     @classmethod
     def bare(cls, overrides: dict[str, str]) -> Preparation:
-        """With nothing imported."""
+        """Return a preparation with this process's variables and no modules."""
         names = {name for name in os.environ if name.startswith(_IMPORT_TIME)}
         environ = {name: os.environ[name] for name in names.difference(_SET_BY_IMPORTS)}
         return cls((), tuple(sorted({**environ, **overrides}.items())))
@@ -69,7 +70,7 @@ class Preparation:
         return Preparation(modules, tuple(sorted((dict(self.environ) | variables).items())))
 
     def serves(self, wanted: Preparation) -> bool:
-        """Once it has imported what it lacks."""
+        """Return True if this fork server can be reused, after it imports any missing modules."""
         imported = set(frameworks.PACKAGES).intersection(self.modules)
         is_alike = self.environ == wanted.environ and imported <= set(wanted.modules)
         return is_alike and (_SHELL[0] in self.modules) == (_SHELL[0] in wanted.modules)
@@ -79,7 +80,7 @@ class Process(Protocol):
     pid: int | None
 
     def poll(self) -> int | None:
-        """The return code, once the child and all that it started have ended."""
+        """Return the exit code once the child and all that it started have ended, or else None."""
 
     def members(self) -> list[psutil.Process]: ...
 
@@ -94,7 +95,7 @@ def _start(
     start = f"import sys; sys.path[:] = {path!r}; from {module} import main; main()"
     if os.name == "nt":
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP  # type: ignore[attr-defined]
-    # A session of its own, because Jupyter interrupts the kernel's whole process group.
+    # The process gets a session of its own, because Jupyter interrupts the kernel's whole group.
     return subprocess.Popen(  # type: ignore[call-overload]
         [sys.executable, "-P", "-c", start, *arguments],
         env={**os.environ, **dict(preparation.environ)},
@@ -107,7 +108,7 @@ def _start(
 class _ForkServer:
     def __init__(self, preparation: Preparation) -> None:
         self.preparation = Preparation((), preparation.environ)
-        self.has_child = False  # until that child's return code has been read
+        self.has_child = False  # It stays True until the child's exit code has been read.
         self.control, theirs = socket.socketpair()
         with theirs:
             arguments = [str(theirs.fileno()), str(os.getpid())]
@@ -121,9 +122,10 @@ class _ForkServer:
         known = set(self.preparation.modules)
         if new := [name for name in modules if name not in known]:
             self.preparation = replace(self.preparation, modules=(*known, *new))
-            # Compressed, to fit the socket's buffer while the server is busy.
+            # The list is compressed so that it fits in the socket's buffer while the server is
+            # busy.
             packed = zlib.compress(json.dumps(new).encode())
-            with contextlib.suppress(OSError):  # it has died, which the next launch will find
+            with contextlib.suppress(OSError):  # If the server has died, the next launch finds out.
                 self.control.sendall(IMPORT + NUMBER.pack(len(packed)) + packed)
 
     def close(self) -> None:
@@ -151,7 +153,7 @@ class _Forked:
         while self._returncode is None and _is_readable(control):
             try:
                 (number,) = NUMBER.unpack(control.recv(NUMBER.size, socket.MSG_WAITALL))
-            except (OSError, struct.error):  # the fork server has died, and its child with it
+            except (OSError, struct.error):  # The fork server has died, and its child with it.
                 self._returncode = self._server.process.wait() or -signal.SIGKILL
                 if self.pid is not None:
                     with contextlib.suppress(OSError):
@@ -165,13 +167,13 @@ class _Forked:
         return self._returncode
 
     def members(self) -> list[psutil.Process]:
-        # Orphans pass to the fork server, so its descendants are all that the cell has started.
+        # The fork server adopts orphans, so its descendants are all that the cell has started.
         return with_descendants(self._server.process.pid)[1:]
 
     def kill(self) -> None:
         if self.poll() is not None:
             return
-        if self.pid is None:  # still importing
+        if self.pid is None:  # The server is still importing, and has not forked yet.
             self._server.process.kill()
         else:
             with contextlib.suppress(OSError):
@@ -179,7 +181,7 @@ class _Forked:
 
 
 def _is_readable(connection: socket.socket) -> bool:
-    poller = select.poll()  # select() fails on descriptors past 1023
+    poller = select.poll()  # select() fails on descriptors above 1023.
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(0))
 
@@ -188,7 +190,7 @@ class _Fresh:
     def __init__(self, preparation: Preparation, pipes: list[int]) -> None:
         options: dict[str, object] = dict(zip(("stdin", "stdout", "stderr"), pipes, strict=False))
         streams = pipes[3:]
-        if sys.platform == "win32":  # where a child inherits handles, and not descriptors
+        if sys.platform == "win32":  # On Windows a child inherits handles, not descriptors.
             import msvcrt
 
             streams = [msvcrt.get_osfhandle(fd) for fd in streams]
@@ -216,7 +218,7 @@ class _Fresh:
 
     def members(self) -> list[psutil.Process]:
         members = with_descendants(self._process.pid)
-        self._seen.update(members)  # once the child has gone, nothing else leads to them
+        self._seen.update(members)  # They cannot be found after the child has ended.
         return members
 
     def kill(self) -> None:
@@ -242,16 +244,19 @@ def warm_up(preparation: Preparation) -> _ForkServer | None:
 
 
 def warm_up_like_last_time() -> None:
-    """Follow the kernel's imports and environment, but keep the last cell's --device."""
+    """Warm up with the kernel's current imports and variables, and the last cell's --device."""
     warm_up(Preparation.like_this_process(_last_devices))
 
 
 def import_alongside(package: str) -> Callable[[], None]:
-    """As the kernel begins to import a framework. Call the result when it has finished."""
+    """Have the fork server import a framework while the kernel imports it.
+
+    Call the returned function when the kernel's import has finished.
+    """
     server = warm_up(Preparation.like_this_process(_last_devices, package))
 
     def has_finished() -> None:
-        """What the import did to the environment here, it does there too."""
+        """Note the variables that the import has set here, because it sets them there too."""
         if server is not None and server is _server:
             environ = Preparation.like_this_process(_last_devices).environ
             server.preparation = replace(server.preparation, environ=environ)
@@ -264,8 +269,8 @@ def fork_server_pid() -> int | None:
 
 
 def launch(preparation: Preparation, pipes: list[int]) -> Process:
-    """The first three descriptors become the child's standard streams. Any more are a script's."""
-    # An interrupt can cut a clean-up short. The unread return code would pass for a pid.
+    """Start a child. The first three pipes become its standard streams, and any more a script's."""
+    # An interrupt can cut a clean-up short. The unread exit code would then be mistaken for a pid.
     if _server and _server.has_child:
         shut_down()
     server = warm_up(preparation)

@@ -1,4 +1,7 @@
-"""The program that last_words.py starts. It imports little, so that it is ready at once."""
+"""Copies the kernel's stderr, and saves the end of it if the kernel dies.
+
+last_words.py starts this file as a program. It imports little, so that it is ready at once.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,11 @@ _PROFILER_LINES = re.compile(
 
 
 def keep(path: str, kernel: int, source: int) -> None:
-    """The kernel writes to standard input once the cell has ended. Silence means that it died."""
+    """Copy `source` to stderr, and save the end of it to `path` if the kernel dies.
+
+    The kernel writes to our standard input when the cell ends. If that pipe closes with nothing
+    written, the kernel has died.
+    """
     last = b""
     while True:
         ready = select.select([source, _STDIN], [], [], _POLL_SECONDS)[0]
@@ -30,7 +37,8 @@ def keep(path: str, kernel: int, source: int) -> None:
             _hand_on(data)
         elif _STDIN in ready and os.read(_STDIN, 100):
             break
-        elif _STDIN in ready or os.getppid() != kernel:  # its forked workers may hold both pipes
+        # The pid is checked too, because the kernel's forked workers may keep both pipes open.
+        elif _STDIN in ready or os.getppid() != kernel:
             with open(path, "wb") as file:
                 file.write(last)
             return
@@ -41,7 +49,7 @@ def keep(path: str, kernel: int, source: int) -> None:
 
 
 def _read_lines(source: int) -> bytes:
-    """torch writes a line in pieces, so this waits a moment for the rest of one."""
+    """Read from the pipe, and wait a moment for the end of a line, as torch writes in pieces."""
     data = b""
     while piece := os.read(source, 65536):
         data += piece
@@ -53,7 +61,7 @@ def _read_lines(source: int) -> bytes:
 
 def _hand_on(data: bytes) -> None:
     data = _PROFILER_LINES.sub(b"", data)
-    with contextlib.suppress(OSError):  # the kernel, which read it, has died
+    with contextlib.suppress(OSError):  # The kernel, which was reading this, has died.
         while data:
             data = data[os.write(_STDERR, data) :]
 

@@ -1,4 +1,4 @@
-"""What the child writes to its real stderr: native logs, and faulthandler's stack dumps."""
+"""Collects what the child writes to descriptor 2: native logs and faulthandler's stack dumps."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ _DUMP_START = re.compile(r"Fatal Python error|(Current thread|Thread) 0x[0-9a-f]
 _DUMP_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _DUMP_REST = re.compile(r"$|  (<no Python frame>|\.\.\.|Garbage-collecting)|Extension modules")
 _TOKEN_PART = re.compile(r"[\w+/=-]+")
-# The frameworks' start-up chatter would repeat in every cell. A crash's report has it.
+# These lines are not shown, because they would repeat in every cell. A crash report has them.
 _FRAMEWORK_LOG = re.compile(
     r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWEF] |WARNING: All log messages before"
     r"|=== Source Location Trace|external/|tensorflow/\S+:\d+$|To enable the following instr"
     r"|(USDT|STAGE|INFO|WARNING|ERROR):\d{4}-\d\d-\d\d [\d:]+ \d+:\d+ "  # torch's profiler
     r"|\*\*\* Check failure stack|    @ +0x"
 )
-# The later lines of such a message.
+# This matches the later lines of such a message.
 _ITS_REST = re.compile(
     r"$|\s|in \S+\(\d+\): |If the cause is memory frag|Current allocation summary|\*+[*_x]+$"
     r"|(Limit|InUse|MaxInUse|NumAllocs|MaxAllocSize|(Peak)?Reserved|LargestFreeBlock): "
@@ -55,10 +55,11 @@ class NativeLog:
             self._dump = []
 
     def stack(self) -> str:
-        """The main thread's part of the last dump, innermost call first."""
+        """Return the main thread's part of the last stack dump, with the innermost call first."""
         with self._lock:
             starts = [n for n, line in enumerate(self._dump) if _DUMP_START.match(line)]
-            lines = self._dump[starts[-1] + 1 :] if starts else []  # it is dumped last
+            # The main thread is dumped last.
+            lines = self._dump[starts[-1] + 1 :] if starts else []
         return "\n".join(x for x in lines if _DUMP_FRAME.match(x) and "rnn_profiler_magic" not in x)
 
     def user_line(self) -> str | None:
@@ -73,7 +74,7 @@ class NativeLog:
             *lines, rest = (rest + text).split("\n")
             self._add(lines)
             is_overlong = len(rest) > _HEAD_CHARS
-            if is_overlong or "\r" in rest.rstrip("\r"):  # a progress bar has no line ends
+            if is_overlong or "\r" in rest.rstrip("\r"):  # A progress bar has no line ends.
                 self._pass_on(rest)
                 self._begins_mid_word = is_overlong and bool(_TOKEN_PART.match(rest[-1]))
                 rest = ""
@@ -99,7 +100,7 @@ class NativeLog:
             self._pass_on("".join(shown))
 
     def _shortened(self, line: str) -> str:
-        """The record could not recognise a secret that has been cut in two, so it goes here."""
+        """Shorten a long line. Redact it first, as a secret that is cut in two cannot be found."""
         if self._begins_mid_word and (word := _TOKEN_PART.match(line)):
             line = MARK + line[word.end() :]
         self._begins_mid_word = False

@@ -1,4 +1,4 @@
-"""A script's job, in the command: lend it streams, pass signals on, and wait for its exit."""
+"""Runs a script for the command line: lends it streams, passes on signals, and awaits its exit."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class ScriptJob(Job):
         def handle(message: m.ForJob) -> None:
             nonlocal said, captured
             match message:
-                case m.Outcome():  # the script has yet to close its files and exit
+                case m.Outcome():  # The script has yet to close its files and exit.
                     said = message
                 case m.CapturedFit():
                     captured = message
@@ -69,9 +69,8 @@ class ScriptJob(Job):
             stderr=self.stderr,
             surroundings=surroundings,
         )
-        preparation = Preparation.bare(
-            conditions.devices
-        )  # it may set variables before its imports
+        # Nothing is imported ahead, because a script may set variables before its imports.
+        preparation = Preparation.bare(conditions.devices)
         with Guard(conditions, preparation, plan.beacon_path, self.descriptors) as guard:
             supervisor = guard.start(order)
             guard.enter_context(
@@ -88,7 +87,10 @@ class ScriptJob(Job):
 
 
 def _has_written(tree: ProcessTree) -> Callable[[], bool]:
-    """A script's output does not come by the supervisor, but it too is a sign of life."""
+    """Return a function that says whether the script has written anything since the last check.
+
+    A script's output bypasses the supervisor, but it still shows that the script has not stalled.
+    """
     writes, checked_at = 0, time.monotonic()
 
     def check() -> bool:
@@ -96,7 +98,7 @@ def _has_written(tree: ProcessTree) -> Callable[[], bool]:
         before = writes
         if time.monotonic() - checked_at >= 1:
             checked_at = time.monotonic()
-            with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count them
+            with contextlib.suppress(psutil.Error, AttributeError):  # macOS does not count writes.
                 writes = sum(x.io_counters().write_count for x in tree.processes(max_age_s=1))
         return writes != before
 
@@ -113,14 +115,15 @@ def _passing_signals_on(
         handlers[signal.SIGTSTP] = lambda number, _: _pause(number, members())
     with contextlib.ExitStack() as stack:
         for number, handler in handlers.items():
-            is_ignored = signal.getsignal(number) == signal.SIG_IGN  # under nohup, say
+            # nohup ignores SIGHUP, for example.
+            is_ignored = signal.getsignal(number) == signal.SIG_IGN
             if not is_ignored and threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
 
 
 def _pause(number: int, processes: list[psutil.Process]) -> None:
-    """Ctrl-Z: stop them and then this process, until the shell continues it."""
+    """Handle Ctrl-Z: stop the processes and then this one, until the shell continues it."""
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.suspend()

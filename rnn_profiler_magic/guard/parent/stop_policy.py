@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from rnn_profiler_magic.record.events import EpochEnded, Event, FitStarted, Phase, Progress, Status
 
 GRACE_SECONDS = 5.0
-GRACE_STEPS = 2  # on top of those seconds, since a step cannot be interrupted
-WIND_UP_SECONDS = 20.0  # for a cell that catches its timeout, to save a model, say
+GRACE_STEPS = 2  # These are added to the seconds, because a step cannot be interrupted.
+WIND_UP_SECONDS = 20.0  # A cell that catches its timeout gets this long, such as to save a model.
 DOUBLE_CLICK_SECONDS = 1.0
 
 
@@ -31,11 +31,14 @@ class Kill:
 
 
 class StopPolicy:
-    """One interrupt never kills a cell that has begun. A second one does, and so does a timeout."""
+    """Turns interrupts and the timeout into actions.
+
+    One interrupt never kills a cell that has begun. A second one does, and so does a timeout.
+    """
 
     def __init__(self, deadline: float | None) -> None:
         self.deadline = deadline
-        self.stopping_for: Status | None = None  # once the child has been told to stop
+        self.stopping_for: Status | None = None  # set once the child has been told to stop
         self.slowest_step_s = 0.0
         self._requests = self._requests_handled = 0
         self._double_click_ends_at = 0.0
@@ -45,7 +48,7 @@ class StopPolicy:
         self._has_taken_timeout = False
 
     def request_stop(self) -> None:
-        """The user's interrupt. Safe to call from a signal handler."""
+        """Note an interrupt from the user. This is safe to call from a signal handler."""
         self._requests += 1
 
     @property
@@ -53,7 +56,7 @@ class StopPolicy:
         return self._requests > self._requests_handled
 
     def interrupt_landed(self, now: float) -> None:
-        """The cell may catch it and carry on, as a plain cell could. A timeout still holds."""
+        """Note that the cell got the interrupt. It may catch it, but a timeout still holds."""
         self._say_waiting_at = None
         if self.stopping_for == "interrupted":
             self.stopping_for = None
@@ -64,7 +67,7 @@ class StopPolicy:
     def due(
         self, now: float, phase: Phase, is_stuck: Callable[[], bool]
     ) -> Iterator[Interrupt | SayWaiting | Kill]:
-        """`is_stuck` says whether state that is on its way back has stopped coming."""
+        """Yield the actions that are due. `is_stuck` says whether the reply has stopped coming."""
         is_returning = phase == "returning state"
         if self._take_request(now):
             yield self._stop("interrupted", now, phase)
@@ -76,7 +79,8 @@ class StopPolicy:
                     yield Kill("hang")
             elif self.stopping_for is None:
                 yield self._stop("timeout", now, phase)
-            elif self.stopping_for == "interrupted":  # that interrupt now serves the timeout
+            # The interrupt that was already sent now counts for the timeout.
+            elif self.stopping_for == "interrupted":
                 self.stopping_for, self._grace_begins_at = "timeout", now
         if self._interrupt_again_at is not None and now > self._interrupt_again_at:
             self._interrupt_again_at = None
@@ -90,7 +94,7 @@ class StopPolicy:
             yield SayWaiting(None if is_returning else left_s)
 
     def _take_request(self, now: float) -> bool:
-        """Whether the user has asked anew. A double click counts once."""
+        """Return True if the user has interrupted again. A double click counts once."""
         requests = self._requests
         is_new = requests > self._requests_handled and now >= self._double_click_ends_at
         self._requests_handled = requests
@@ -140,5 +144,8 @@ class Pace:
 
     @property
     def slowest_step_s(self) -> float:
-        """Compiling may take minutes, so it counts only until a loop has shown its usual pace."""
+        """Return the slowest step's time.
+
+        A warm-up step may compile for minutes, so it counts only until the first steady step.
+        """
         return max(self._slowest_s, 0.0 if self._is_warm else self._slowest_warm_up_s)

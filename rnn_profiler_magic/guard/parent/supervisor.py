@@ -39,7 +39,7 @@ from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.telemetry.container import MemoryAllowance
 from rnn_profiler_magic.telemetry.host import ProcessTree
 
-Reply = TypeVar("Reply")
+T = TypeVar("T")
 
 _TICK_SECONDS = 0.05
 _MEMORY_CHECK_SECONDS = 0.1
@@ -71,7 +71,7 @@ class Supervisor:
         self._oom_kills = self._allowance.oom_kills()
 
     def pass_on(self, number: int) -> None:
-        """Safe to call from a signal handler."""
+        """Queue a signal for the child. This is safe to call from a signal handler."""
         self._signals.append(number)
 
     def stopped_for(self) -> Status | None:
@@ -84,23 +84,23 @@ class Supervisor:
         return deadline and max(0.0, deadline - time.monotonic())
 
     def own_exit_code(self) -> int | None:
-        """None unless the child has exited by itself, with nothing wrong on either side."""
+        """Return the exit code if the child exited by itself and nothing failed, or else None."""
         code = self._child.process.poll()
         is_failed = self._killed or self._failure or self._child.read_error
         return None if code is None or code < 0 or is_failed else code
 
     def wait(
-        self, handle: Callable[[ForJob], Reply | None], is_active: Callable[[], bool] = bool
-    ) -> Reply | None:
-        """Pass messages to `handle` until it returns something. None means that the child ended.
+        self, handle: Callable[[ForJob], T | None], is_active: Callable[[], bool] = bool
+    ) -> T | None:
+        """Pass messages to `handle` until it returns a value. Return None if the child ends first.
 
-        `is_active` tells of signs of life that send no message.
+        `is_active` reports signs of life that send no message.
         """
         child, checked_at, died_at = self._child, 0.0, None
         while True:
             message = child.receive(_TICK_SECONDS if died_at is None else 0.005)
             now = time.monotonic()
-            # In a fit, only a new step counts.
+            # During a fit, only a new step counts as activity.
             if self._position.phase not in _IN_FIT and (message is not None or is_active()):
                 self._active_at = now
             if isinstance(message, ForSupervisor):
@@ -126,7 +126,8 @@ class Supervisor:
         elif returncode == 0 and not error:
             cause = "exited"
         position = self._beacon.read()
-        if position.phase == "starting":  # also when there was no room for the beacon's file
+        # The beacon also says this if there was no room for its file.
+        if position.phase == "starting":
             position = Position(self._phase)
         status: Status = (self.policy.stopping_for if self._killed else None) or "crashed"
         if returncode and -returncode in (*self._signals, *self._signals_sent):
@@ -157,7 +158,7 @@ class Supervisor:
             if isinstance(message, PhaseBegan):
                 self._phase = cast(Phase, message.phase)
             elif isinstance(message, Progress):
-                self._active_at = now  # the batches of one predict share a position
+                self._active_at = now  # All batches of one predict have the same position.
 
     def _check(self, now: float, show: Callable[[Written], object]) -> None:
         if self._killed:
@@ -192,13 +193,13 @@ class Supervisor:
         )
 
     def _is_stuck_returning(self, now: float) -> bool:
-        """A large reply may take longer than the grace period, in proportion to its size."""
+        """Return True if the reply is overdue. A large one gets time in proportion to its size."""
         size_bytes = self.tree.resident_bytes() or 0
         return now - self._active_at > GRACE_SECONDS + size_bytes / 100e6
 
     def _kill(self, cause: str | None) -> None:
         if cause == "hang":
-            self._child.stack()  # into the log, for the post-mortem
+            self._child.stack()  # This writes the stack to the log, for the crash report.
         self._killed, self._seen_cause = True, cause
         self._child.process.kill()
 

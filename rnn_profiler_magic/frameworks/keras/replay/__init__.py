@@ -55,7 +55,7 @@ def source(variant: Variant, training: Training) -> str:
         "steps_per_execution": pasting.setting(
             model, "steps_per_execution", variant.get("steps_per_execution")
         ),
-        "window": "\n".join(cuts) + "  # and this length in Input",
+        "window": "\n".join(cuts) + "  # and give Input this length",
         "batch": f"# in your call of fit, pass batch_size={variant.get('batch')}"
         if training.fit.data_kind == "arrays"
         else f"# make batches of {variant.get('batch')}",

@@ -1,4 +1,4 @@
-"""For --compare: a fit's model and data, packed before its first step."""
+"""Packs a fit's model and data before its first step, so that --compare can replay it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ CAPTURE_BYTES = 64 * 2**20
 
 
 def capture(call: inspect.BoundArguments, data: Data) -> CapturedFit:
-    """Callbacks are left out, so that no replay can run them or write their files."""
+    """Pack the fit without its callbacks, so that no replay can run them or write their files."""
     kind = feeds.kind_of(data.x)
     source: Any = data.peeked if kind == "generator" else data.x
     if kind == "arrays":

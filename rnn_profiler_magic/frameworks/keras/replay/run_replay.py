@@ -1,4 +1,4 @@
-"""A replay's job, in the child: edit a captured fit, and time its steps."""
+"""Runs in a child process, where it applies one variant to a captured fit and times its steps."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def run(order: RunReplay, send: Callable[[Replayed], object]) -> None:
 
 
 def _fixed(flavour: Flavour, model: Any, data: Any, batch_size: int, change_maths: bool) -> Any:
-    """The model that fix() returns, and the data padded as that needs."""
+    """Return the model that `fix` makes, and the data with the padding that this model needs."""
     looked_at = [(feeds.Feed.of("data", data[0], data[1], batch_size), None)]
     survey = surveying.survey(flavour, model, looked_at)
     fixed = fixing.Fixer(flavour, model, looked_at, survey).run(change_maths)
@@ -75,6 +75,7 @@ def _fixed(flavour: Flavour, model: Any, data: Any, batch_size: int, change_math
 
 
 def _in_memory(kind: str, source: Any, batch_size: int | None) -> tuple[Any, int]:
+    """Return the data as arrays of inputs, targets and weights, along with its batch size."""
     if kind == "arrays":
         return source, batch_size or 32
     if kind == "sequence":
@@ -95,12 +96,13 @@ def _length(data: Any) -> int:
 
 
 def _take(data: Any, count: int) -> Any:
-    """That many rows, going round again where there are too few."""
+    """Return `count` rows, starting again from the first row if the data has too few."""
     positions = np.arange(count) % _length(data)
     return nests.map_nest(lambda leaf: feeds.for_keras(leaf[positions]), data)
 
 
 def _cut(data: Any, window: int) -> Any:
+    """Cut each sequence into windows of this length, and repeat the other arrays to match."""
     timesteps = nests.sequences_in(data[0]).shape[1]
     pieces = timesteps // window
 
@@ -117,7 +119,8 @@ def _vary(
 ) -> None:
     if "batch" in variant or "window" in variant:
         flavour.editor.accept_any_shape(model)
-    if "generic" in variant or "cpu" in variant:  # the legacy CuDNN layers have no CPU kernel
+    # The legacy CuDNN layers have no CPU kernel, so the variant `cpu` needs this too.
+    if "generic" in variant or "cpu" in variant:
         stack.enter_context(flavour.dispatch.without_cudnn())
     if "generic" in variant:
         flavour.editor.compile_as_without_cudnn(model)
@@ -132,7 +135,10 @@ def _vary(
 def _measure(
     flavour: Flavour, model: Any, data: Any, batch_size: int, class_weight: Any, budget_s: float
 ) -> tuple[tuple[float, ...], float]:
-    """Each round is an epoch of whole batches, timed from its first step."""
+    """Return the timesteps per second of each round, and the seconds spent warming up.
+
+    A round is an epoch of whole batches, and it is timed from its first step.
+    """
     timesteps = nests.length_of(nests.sequences_in(data[0]).shape) or 1
     per_call = flavour.gauges(model).steps_per_call()
     row_bytes = sum(leaf[:1].nbytes for leaf in nests.leaves(data))
