@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -23,6 +24,21 @@ _AFTER_A_REFUSAL = " Nothing was loaded. Remove --resume to train without it"
 
 def refusal(path: str, why: str, other_way: str = "") -> ResumeRefused:
     return ResumeRefused(f"the snapshot {path} {why}.{_AFTER_A_REFUSAL}{other_way}.")
+
+
+@contextlib.contextmanager
+def reading(path: str) -> Iterator[None]:
+    """Turn the errors that a damaged snapshot raises in this block into ResumeRefused."""
+    try:
+        yield
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError, zipfile.BadZipFile) as error:
+        raise ResumeRefused(f"the snapshot {path} cannot be read: {error}.") from None
+
+
+def check_version(saved: int, newest: int) -> None:
+    """Refuse a format that this release does not know. Call it within `reading`."""
+    if saved > newest:
+        raise ValueError("a newer release wrote it")
 
 
 class CellSnapshots:
@@ -96,7 +112,7 @@ class CellSnapshots:
         """Copy it into this run's folder, which must hold all that a further resume needs."""
         if self.are_taken and (own := self.path_of(snapshot.name)) != str(snapshot):
             with faults.expected():
-                copy = functools.partial(write_whole, own, f"{own}.partial", snapshot.read_bytes())
+                copy = functools.partial(write_whole, own, snapshot.read_bytes())
                 self.writer.write(copy, None)
 
     @contextlib.contextmanager
@@ -111,6 +127,13 @@ class CellSnapshots:
             yield
         recorder.lines.claim(began)
         recorder.beacon.set("running the cell")
+
+    @contextlib.contextmanager
+    def keeping_a_failure(self) -> Iterator[None]:
+        """Wrap the writing of held snapshots after the cell has failed."""
+        with self.own_work():
+            yield
+            self.has_kept_a_failure = True
 
     def close(self, error: BaseException | None) -> None:
         self.writer.close()

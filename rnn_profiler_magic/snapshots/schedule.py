@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 _MAX_SHARE = 0.01
 _FIRST_GUESS_SECONDS = 0.05
@@ -46,9 +48,23 @@ class Schedule:
         waited_s = time.monotonic() - max(self._held_at, self._last)
         return self._holding_s <= min(_MOST_HOLDING_SECONDS, waited_s * _HOLDING_SHARE)
 
-    def held(self, cost_s: float) -> None:
-        self._held_at, self._holding_s = time.monotonic(), cost_s
-        self._spent_s += cost_s
+    @contextlib.contextmanager
+    def timed(self, writes: bool = True) -> Iterator[None]:
+        """Count the block as the work of one snapshot, even if it fails."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.count(began, writes)
+
+    def count(self, began: float, writes: bool) -> None:
+        """Count the time since `began` as the cost of a snapshot that was written, or only held."""
+        cost_s = time.monotonic() - began
+        if writes:
+            self.done(cost_s)
+        else:
+            self._held_at, self._holding_s = time.monotonic(), cost_s
+            self._spent_s += cost_s
 
     def postpone(self) -> None:
         """Count the time to the next one from now."""

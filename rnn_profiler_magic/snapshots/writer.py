@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import faults, interrupts, own_work
@@ -41,14 +41,15 @@ class Writer:
     def is_idle(self) -> bool:
         return not (self._thread and self._thread.is_alive())
 
-    @contextlib.contextmanager
-    def timed(self) -> Iterator[None]:
-        """Around all the work of one snapshot."""
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            self.schedule.done(time.monotonic() - began)
+    def write_or_hold(self, schedule: Schedule, take: Callable[[bool], None]) -> None:
+        """At an epoch's end, call `take(True)` to write a snapshot or `take(False)` to hold one.
+
+        A held snapshot stays in memory, and is written only if the cell fails.
+        """
+        if schedule.is_due(at_epoch_end=True) and self.is_idle():
+            take(True)
+        elif schedule.can_hold_one():
+            take(False)
 
     def write(self, to_drive: Callable[[], object], saved: SnapshotSaved | None) -> None:
         self._thread = own_work.in_background(
@@ -78,8 +79,9 @@ class Writer:
             self._recorder.emit(dataclasses.replace(saved, time_s=self._recorder.now()))
 
 
-def write_whole(path: str, partial: str, *parts: bytes | memoryview) -> None:
+def write_whole(path: str, *parts: bytes | memoryview, partial: str | None = None) -> None:
     """The file is the old one or the new one, whenever the process dies."""
+    partial = partial or f"{path}.partial"
     try:
         with open(partial, "wb") as output:
             output.writelines(parts)

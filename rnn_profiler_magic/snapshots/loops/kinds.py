@@ -1,4 +1,14 @@
-"""The kinds of object that a snapshot of a loop can hold, and those that it does without."""
+"""The kinds of object that a snapshot of a loop can hold, and those that it leaves out.
+
+A framework adds its own in its part `saved_kinds`, which may define any of these tuples:
+
+    KINDS                 its kinds, which are tried before the general ones here
+    WITHOUT_EFFECT        its modules whose other objects do not affect training, and are left out
+    WITHOUT_HIDDEN_STATE  its packages whose objects may be left out if no kind holds them
+    TRAINERS              the modules of trainers, whose state is not all in their attributes
+    COMPILERS             its modules whose objects wrap a function of the user's
+    VALUE_CLASSES         its classes of immutable values, for `values.py`
+"""
 
 from __future__ import annotations
 
@@ -19,19 +29,42 @@ from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.ownership import is_users, is_users_code
 from rnn_profiler_magic.common.recipe import members, set_attributes
 from rnn_profiler_magic.common.saved_kind import Dump, Kind
-from rnn_profiler_magic.frameworks.keras.snapshots import saved_kinds as keras_saved_kinds
 from rnn_profiler_magic.seam import frameworks
 from rnn_profiler_magic.snapshots import randomness
 
-# Training does not depend on the state of their objects: they show, log, or never change.
+ATOMS = frozenset({type(None), bool, int, float, str})
+# Training does not depend on these packages' objects, which only show, log, or never change.
 _WITHOUT_EFFECT = (
     *("matplotlib", "seaborn", "plotly", "livelossplot", "tqdm", "rich", "IPython", "ipykernel"),
     *("ipywidgets", "logging", "mlflow", "wandb", "tensorboard", "tensorboardX", "tempfile"),
-    *("torch.utils.tensorboard", "torch._dynamo", "torch._C", "torch.cuda.streams", "threading"),
-    *("multiprocessing", "concurrent", "io", "_io", "csv", "re", "tensorflow", "jax", "jaxlib"),
+    *("threading", "multiprocessing", "concurrent", "io", "_io", "csv", "re"),
     *("pyarrow", "polars", "h5py", "PIL", "tokenizers", "sentencepiece", "rnn_profiler_magic"),
 )
-_STEER_TRAINING = ("lightning.pytorch.trainer", "pytorch_lightning.trainer")
+_IMMUTABLE_TYPE = 1 << 8  # Only classes that are written in C have this flag.
+
+
+def available() -> dict[str, Kind]:
+    """Return the kinds by their names. An object's kind is the first one that holds it."""
+    general: list[Kind] = [Items(), Mapping(), Array(), Table(), RandomGenerator()]
+    general += (Code(), Cell(), LocalModule(), Instance())
+    found = _Kinds()
+    for kind in (*of_frameworks("KINDS"), *general):
+        found.setdefault(type(kind).__name__, kind)
+    return found
+
+
+class _Kinds(dict[str, Kind]):
+    def __missing__(self, name: str) -> Kind:
+        raise Unsupported("a framework that the snapshot needs is not imported yet")
+
+
+def of_frameworks(name: str) -> tuple[Any, ...]:
+    """Join the loaded frameworks' tuples of this name.
+
+    A framework comes before those that it is built on, since its objects may be theirs too.
+    """
+    parts = reversed(frameworks.parts("saved_kinds"))
+    return tuple(each for part in parts for each in getattr(part, name, ()))
 
 
 def _is_from(value: Any, packages: tuple[str, ...]) -> bool:
@@ -43,8 +76,10 @@ def hides_its_state(value: Any) -> bool:
     if isinstance(value, Iterator) and not hasattr(value, "write"):
         return not getattr(value, "_persistent_workers", False)  # these start anew in each epoch
     package = str(type(value).__module__).partition(".")[0]
-    is_known = package in sys.stdlib_module_names or package in ("numpy", "pandas", "torch")
-    return not (is_known or _is_from(value, _WITHOUT_EFFECT) or _is_named(value))
+    if package in sys.stdlib_module_names or _is_from(value, _WITHOUT_EFFECT) or _is_named(value):
+        return False
+    harmless = of_frameworks("WITHOUT_EFFECT") + of_frameworks("WITHOUT_HIDDEN_STATE")
+    return not _is_from(value, ("numpy", "pandas", *harmless))
 
 
 def _is_named(value: Any) -> bool:
@@ -123,13 +158,7 @@ class Array(Kind):
 
 def storable(array: Any) -> Any:
     """A copy. Of objects, only plain values can be saved."""
-    if array.dtype.hasobject and not set(map(type, array.flat)) <= {
-        str,
-        int,
-        float,
-        bool,
-        type(None),
-    }:
+    if array.dtype.hasobject and not ATOMS.issuperset(map(type, array.flat)):
         raise Unsupported("it holds objects")
     return np.array(array)
 
@@ -208,11 +237,14 @@ class Code(Kind):
     _WRAPPERS = (types.MethodType, functools.partial, staticmethod, classmethod, property)
     _LEADING_ON = ("__self__", "__func__", "func", "args", "fget", "__wrapped__", "__defaults__")
 
+    def __init__(self) -> None:
+        self._compilers = of_frameworks("COMPILERS")
+
     def holds(self, value: Any) -> bool:
         is_wrapper = isinstance(value, types.FunctionType) and hasattr(value, "__wrapped__")
-        return (
-            is_users_code(value) or is_wrapper or type(value) in self._WRAPPERS or _is_jitted(value)
-        )
+        if is_users_code(value) or is_wrapper or type(value) in self._WRAPPERS:
+            return True
+        return _is_from(value, self._compilers) and hasattr(value, "__wrapped__")
 
     def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
         if isinstance(value, type):
@@ -234,10 +266,6 @@ class Code(Kind):
 
     def remove(self, value: Any, name: Any) -> None:
         delattr(value, name)
-
-
-def _is_jitted(value: Any) -> bool:
-    return _is_from(value, ("jaxlib",)) and hasattr(value, "__wrapped__")
 
 
 class Cell(Kind):
@@ -271,8 +299,11 @@ class LocalModule(Kind):
 class Instance(Kind):
     """Any object whose state is all in its attributes."""
 
+    def __init__(self) -> None:
+        self._others = _WITHOUT_EFFECT + of_frameworks("WITHOUT_EFFECT") + of_frameworks("TRAINERS")
+
     def holds(self, value: Any) -> bool:
-        if _is_from(value, _WITHOUT_EFFECT + _STEER_TRAINING) or _is_named(value):
+        if _is_from(value, self._others) or _is_named(value):
             return False
         creators = (x for x in type(value).__mro__ if "__new__" in vars(x))
         native = next(x for x in creators if type(vars(x)["__new__"]) is types.BuiltinFunctionType)
@@ -290,18 +321,3 @@ class Instance(Kind):
 
     def remove(self, value: Any, name: Any) -> None:
         set_attributes(value, Entries.of({k: v for k, v in members(value).items() if k != name}))
-
-
-_IMMUTABLE_TYPE = 1 << 8  # a flag that only classes written in C have
-
-
-def available() -> dict[str, Kind]:
-    """By their names. The first that holds an object is its kind."""
-    found: list[Kind] = list(keras_saved_kinds.KINDS)
-    if "torch" in frameworks.loaded():
-        from rnn_profiler_magic.frameworks.torch.snapshots import saved_kinds
-
-        found += saved_kinds.KINDS
-    found += (Items(), Mapping(), Array(), Table(), RandomGenerator())
-    found += (Code(), Cell(), LocalModule(), Instance())
-    return {type(kind).__name__: kind for kind in found}

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.common.saved_kind import Dump
-from rnn_profiler_magic.snapshots.loops.state import Entry, Table
+from rnn_profiler_magic.snapshots.cell_snapshots import check_version, reading
+from rnn_profiler_magic.snapshots.loops.state import Entry, StateTable
 from rnn_profiler_magic.snapshots.origin import Origin
 from rnn_profiler_magic.snapshots.writer import write_whole
 
@@ -29,9 +29,9 @@ class Snapshot:
     has_broken: bool
     within: list[int]  # the turns of the loops around it
     names: list[str]  # the variables that it holds, or knows to be undefined
-    start: Table  # as the outermost loop began
-    table: Table
-    reordered: Table  # the long lists as the run left them, if it failed after shuffling them
+    start: StateTable  # as the outermost loop began
+    table: StateTable
+    reordered: StateTable  # the long lists as the run left them, if it failed after shuffling them
     touched: dict[int, set[str]]  # the parts that the run changed later, before it failed
     origins: list[Origin]  # the first run's start, and each later state that may be resumed in
     start_generators: dict[str, Any]
@@ -45,7 +45,7 @@ def write(saved: Snapshot, path: str) -> None:
         with archive.open("arrays.bin", "w", force_zip64=True) as raw:
             text = json.dumps({"version": VERSION, **vars(saved)}, default=lambda x: _plain(x, raw))
         archive.writestr("state.json", text)
-    write_whole(path, f"{path}.partial", image.getbuffer())
+    write_whole(path, image.getbuffer())
 
 
 def _plain(value: Any, raw: Any) -> Any:
@@ -62,21 +62,16 @@ def _plain(value: Any, raw: Any) -> Any:
 
 
 def read(path: str) -> Snapshot:
-    try:
+    with reading(path):
         with zipfile.ZipFile(path) as archive:  # which checks each member's CRC
-            fields, raw = (
-                json.loads(archive.read("state.json")),
-                io.BytesIO(archive.read("arrays.bin")),
-            )
-        if fields.pop("version") > VERSION:
-            raise ValueError("a newer release wrote it")
+            fields = json.loads(archive.read("state.json"))
+            raw = io.BytesIO(archive.read("arrays.bin"))
+        check_version(fields.pop("version"), VERSION)
         for table in ("start", "table", "reordered"):
             fields[table] = {int(n): _entry(each, raw) for n, each in fields[table].items()}
         fields["touched"] = {int(n): set(each) for n, each in fields["touched"].items()}
         fields["origins"] = [Origin(*each) for each in fields["origins"]]
         return Snapshot(**fields)
-    except (OSError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise ResumeRefused(f"the snapshot {path} cannot be read: {error}.") from None
 
 
 def _entry(fields: list[Any], raw: io.BytesIO) -> Entry:

@@ -15,12 +15,12 @@ from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
 from rnn_profiler_magic.snapshots.loops import log_files, loop_file, objections, restoring
 from rnn_profiler_magic.snapshots.loops.loop_file import Snapshot
 from rnn_profiler_magic.snapshots.loops.pairing import pair_up
-from rnn_profiler_magic.snapshots.loops.rewriting import Site
-from rnn_profiler_magic.snapshots.loops.state import ROOT, State, Table, all_of
+from rnn_profiler_magic.snapshots.loops.rewriting import LoopSite
+from rnn_profiler_magic.snapshots.loops.state import ROOT, State, StateTable, all_of
 
 
 class Nest:
-    def __init__(self, site: Site, snapshots: CellSnapshots, namespace: dict[str, Any]) -> None:
+    def __init__(self, site: LoopSite, snapshots: CellSnapshots, namespace: dict[str, Any]) -> None:
         """Raises Unsupported if the loop reaches what no snapshot can hold."""
         self._snapshots, self._namespace = snapshots, namespace
         self._code, stages = reach.of_loop(site.node)
@@ -34,7 +34,7 @@ class Nest:
         self.start_generators = randomness.read_generators()
         self._origins = [self._origin_of(self.start)]
         self._touched: dict[int, set[str]] = {}
-        self._reordered: Table = {}
+        self._reordered: StateTable = {}
         self.latest: dict[str, Snapshot] = {}  # by their files' names. Some may not be written yet
         self.saved: dict[str, tuple[str, Snapshot]] = {}  # to resume from, by their files' names
 
@@ -77,7 +77,7 @@ class Nest:
         for _, saved in found.values():
             self._touch(saved.touched)
 
-    def capture(self, site: Site, has_ended: bool, **position: Any) -> Snapshot:
+    def capture(self, site: LoopSite, has_ended: bool, **position: Any) -> Snapshot:
         """Raises Unsupported if the state cannot be saved."""
         stages = reach.of_loop(site.node)[1]
         if has_ended:  # no further turn will make any of its variables
@@ -102,7 +102,7 @@ class Nest:
             **position,
         )
 
-    def restore(self, site: Site, saved: Snapshot) -> None:
+    def restore(self, site: LoopSite, saved: Snapshot) -> None:
         """Raises Unsupported, and changes nothing, if a part of it cannot be put back."""
         touched = self._touched
         if site.outermost is not None:  # the loop around it has changed things since the start

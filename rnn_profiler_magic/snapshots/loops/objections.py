@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.snapshots.loops.loop_file import Snapshot
 from rnn_profiler_magic.snapshots.loops.pairing import slots
-from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, Table
+from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, StateTable
 
 
-def objections(saved: Snapshot, now: Table) -> Iterator[str]:
+def objections(saved: Snapshot, now: StateTable) -> Iterator[str]:
     """Each completes "The snapshot ...". `now` is numbered like the snapshot's tables."""
     for number in _shared(saved, now):
         began, later, own = saved.start[number], saved.table[number], now[number]
@@ -21,7 +21,7 @@ def objections(saved: Snapshot, now: Table) -> Iterator[str]:
             yield f"is of other data: `{began.path}` has other values, or another order or split"
 
 
-def lost_edits(saved: Snapshot, now: Table) -> Iterator[str]:
+def lost_edits(saved: Snapshot, now: StateTable) -> Iterator[str]:
     """The snapshot's value follows from the first run's, so the user's new one would be lost."""
     for number in _shared(saved, now):
         for name, is_changed_by_loop in _edited_numbers(saved, number, now[number]):
@@ -29,14 +29,14 @@ def lost_edits(saved: Snapshot, now: Table) -> Iterator[str]:
                 yield f"began with another `{name}`, which the loop itself changes"
 
 
-def edits(saved: Snapshot, now: Table) -> list[str]:
+def edits(saved: Snapshot, now: StateTable) -> list[str]:
     """The settings that the user has changed since, and that stay changed."""
     shared = _shared(saved, now)
     found = (pair for number in shared for pair in _edited_numbers(saved, number, now[number]))
     return [name for name, is_changed_by_loop in found if not is_changed_by_loop]
 
 
-def _shared(saved: Snapshot, now: Table) -> list[int]:
+def _shared(saved: Snapshot, now: StateTable) -> list[int]:
     """The objects that were there at the start, at the snapshot, and now."""
     return sorted(saved.start.keys() & saved.table.keys() & now.keys())
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rnn_profiler_magic.common.saved_kind import Kind
 from rnn_profiler_magic.snapshots.loops import values
-from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, Table
+from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, StateTable
 
 
 def slots(entry: Entry | None) -> dict[str, str]:
@@ -28,7 +28,7 @@ def parts_by_slot(kind: Kind, obj: Any, numbers: Mapping[int, int]) -> dict[str,
 
 
 def pair_up(
-    table: Table,
+    table: StateTable,
     namespace: Mapping[str, Any],
     kinds: dict[str, Kind],
     found: dict[int, Any],

@@ -15,7 +15,7 @@ from rnn_profiler_magic.common.saved_kind import VARIABLES, Dump
 from rnn_profiler_magic.snapshots.loops import values
 from rnn_profiler_magic.snapshots.loops.loop_file import Snapshot
 from rnn_profiler_magic.snapshots.loops.pairing import pair_up, parts_by_slot, slots
-from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, State, Table
+from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, State, StateTable
 
 Write = Callable[[], object]
 
@@ -141,7 +141,7 @@ def _is_left_out(part: Any) -> bool:
     return type(part) is dict and "other" in part
 
 
-def changed_slots(before: Table, after: Table) -> dict[int, set[str]]:
+def changed_slots(before: StateTable, after: StateTable) -> dict[int, set[str]]:
     found = {}
     for number in before.keys() & after.keys():
         if before[number].parts != after[number].parts:
@@ -150,7 +150,7 @@ def changed_slots(before: Table, after: Table) -> dict[int, set[str]]:
     return found
 
 
-def why_not_restorable(table: Table, start: Table) -> str | None:
+def why_not_restorable(table: StateTable, start: StateTable) -> str | None:
     """What is known to fail, unless the resumed cell makes these objects before it gets here."""
     changed = changed_slots(start, table)
     for number, entry in table.items():

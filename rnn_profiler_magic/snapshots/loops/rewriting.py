@@ -20,24 +20,24 @@ _OWN_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.While, a
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class LoopSite:
     """A `for` statement outside any function."""
 
     node: ast.For
     file_name: str  # of its snapshot. It outlasts an edit of anything but the loop's variable
-    outermost: Site | None
+    outermost: LoopSite | None
     is_last: bool  # nothing in the cell follows it
 
 
-def sites_in(tree: ast.Module) -> list[Site]:
+def sites_in(tree: ast.Module) -> list[LoopSite]:
     seen: Counter[str] = Counter()
 
-    def find(node: ast.AST, outermost: Site | None) -> Iterator[Site]:
+    def find(node: ast.AST, outermost: LoopSite | None) -> Iterator[LoopSite]:
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.For) and (outermost is None or _counts(child.iter)):
                 seen[target := ast.unparse(child.target)] += 1
                 name = writer.loop_file_name(digests.of_text(f"{target} {seen[target]}")[:8])
-                yield (site := Site(child, name, outermost, child is tree.body[-1]))
+                yield (site := LoopSite(child, name, outermost, child is tree.body[-1]))
                 yield from find(child, outermost or site)
             elif not isinstance(child, (ast.For, ast.expr, *_OWN_SCOPES)):
                 yield from find(child, outermost)

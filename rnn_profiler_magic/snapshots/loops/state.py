@@ -46,7 +46,7 @@ class Entry:
         return {pair[0]: pair[1] for pair in self.parts}
 
 
-Table = dict[int, Entry]
+StateTable = dict[int, Entry]
 
 
 def all_of(names: Iterable[str]) -> list[reach.Stage]:
@@ -64,19 +64,19 @@ class State:
     ) -> None:
         """Without `start` it is the state at a loop's start."""
         self.kinds, self._namespace, self._start = kinds.available(), namespace, start
-        self.table: Table = {ROOT: Entry("Instance", "")}
+        self.table: StateTable = {ROOT: Entry("Instance", "")}
         self.objects: dict[int, Any] = {}
         self.numbers: dict[int, int] = dict(start.numbers) if start else {}  # by id
         self.members: dict[int, list[Any]] = {}  # of each bulk
         self.names: set[str] = set()
-        self._earlier: Table = {}
+        self._earlier: StateTable = {}
         self._next = max(start.table) + 1 if start else ROOT + 1
         self._waiting: list[tuple[bool, int, str]] = []  # a heap
         self._is_in_model = False
         self._kinds_by_class: dict[type, Kind | None] = {}
         self._stages, self._bound = stages, frozenset[str]()
 
-    def numbered_as(self, earlier: Table, objects: Mapping[int, Any]) -> State:
+    def numbered_as(self, earlier: StateTable, objects: Mapping[int, Any]) -> State:
         """Before `read`: these objects stand for those of an earlier run."""
         self.numbers.update((id(obj), number) for number, obj in objects.items())
         self._next = max(self._next, max(earlier) + 1)
@@ -101,12 +101,12 @@ class State:
                 self._is_in_model = False
         return self
 
-    def reordered(self) -> Table:
+    def reordered(self) -> StateTable:
         """The long lists that have been shuffled, each with the digest that it now has."""
         lists = {n: x for n, x in self.table.items() if x.kind == BULK and x.dump}
         return {n: replace(x, digest=_sample_of([], self.objects[n])) for n, x in lists.items()}
 
-    def take_as_shuffled(self, reordered: Table, start: Table) -> None:
+    def take_as_shuffled(self, reordered: StateTable, start: StateTable) -> None:
         """Know these lists by their first order, if they are as an interrupted run left them."""
         for number, left in reordered.items():
             if left.dump and number in self.members and self.table[number].digest == left.digest:
@@ -242,7 +242,7 @@ def _path_to(path: str, name: Any) -> str:
     if type(name) is tuple:  # a key of a dict
         if path.endswith(("._modules", "._parameters")):
             return f"{path.rpartition('.')[0]}.{name[0]}"
-        return f"{path}[{name[0]!r:.40}]" if type(name[0]) in values.ATOMS else f"{path}[…]"
+        return f"{path}[{name[0]!r:.40}]" if type(name[0]) in kinds.ATOMS else f"{path}[…]"
     if type(name) is int or name.startswith("("):
         return path
     return f"{path}[…]" if name == "items" else f"{path}.{name}"

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import itertools
 import re
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
 from rnn_profiler_magic.snapshots.loops import loop_file
 from rnn_profiler_magic.snapshots.loops.loop_file import Snapshot
 from rnn_profiler_magic.snapshots.loops.nest import Nest
-from rnn_profiler_magic.snapshots.loops.rewriting import Site
+from rnn_profiler_magic.snapshots.loops.rewriting import LoopSite
 from rnn_profiler_magic.snapshots.schedule import Schedule
 
 _END: Any = object()
@@ -31,7 +30,7 @@ _END: Any = object()
 
 class CellLoops:
     def __init__(
-        self, sites: list[Site], snapshots: CellSnapshots, namespace: dict[str, Any]
+        self, sites: list[LoopSite], snapshots: CellSnapshots, namespace: dict[str, Any]
     ) -> None:
         self.sites, self.snapshots, self.namespace = sites, snapshots, namespace
         self.nests: list[Nest] = []  # those that have a snapshot
@@ -48,17 +47,20 @@ class CellLoops:
             return
         self._last_error = error
         for nest in self.nests:
-            with self.snapshots.recorder.interrupts.firmly_held(), self.snapshots.own_work():
+            with (
+                self.snapshots.recorder.interrupts.firmly_held(),
+                self.snapshots.keeping_a_failure(),
+            ):
                 with contextlib.suppress(Unsupported):
                     nest.note_failure()
                 for name, saved in nest.latest.items():
                     self.write(name, saved, is_after_failure=True)
-                self.snapshots.has_kept_a_failure = True
 
     def hold(self, nest: Nest, name: str, saved: Snapshot) -> None:
         nest.latest.pop(name, None)  # the newest comes last
         nest.latest[name] = saved
-        self.nests += [nest] * (nest not in self.nests)
+        if nest not in self.nests:
+            self.nests.append(nest)
 
     def write(self, name: str, saved: Snapshot, is_after_failure: bool = False) -> None:
         path = self.snapshots.path_of(name)
@@ -76,7 +78,7 @@ class CellLoops:
 
 
 class RunningLoop(contextlib.AbstractContextManager[None]):
-    def __init__(self, loops: CellLoops, site: Site) -> None:
+    def __init__(self, loops: CellLoops, site: LoopSite) -> None:
         self._loops, self._site, self._snapshots = loops, site, loops.snapshots
         self._recorder, self._around = loops.snapshots.recorder, list(loops.under_way)
         self._nest: Nest | None = self._around[0]._nest if self._around else None
@@ -151,10 +153,7 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
             if writer.is_due(at_epoch_end=in_last_turn > 1):
                 self._take(item, writes=True)
             return
-        if self._loops.schedule.is_due(at_epoch_end=True) and writer.is_idle():
-            self._take(item, writes=True)
-        elif self._loops.schedule.can_hold_one():
-            self._take(item, writes=False)
+        writer.write_or_hold(self._loops.schedule, functools.partial(self._take, item))
         if self._why_not:
             self._say_why_not()
         if self._snapshots.is_in_a_loop:  # finer snapshots are needed only in a long turn
@@ -168,9 +167,9 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
     def _take(self, item: Any, writes: bool) -> None:
         assert self._nest is not None
         schedule = self._snapshots.writer.schedule if self._around else self._loops.schedule
-        began, has_ended = time.monotonic(), item is _END
+        has_ended = item is _END
         self._steps_at_snapshot = self._recorder.steps_trained
-        with self._snapshots.own_work(), self._trying():
+        with schedule.timed(writes), self._snapshots.own_work(), self._trying():
             try:
                 saved = self._nest.capture(
                     self._site,
@@ -189,7 +188,6 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
                 if not (has_ended or self._around):  # those have an earlier snapshot to rest on
                     self._snapshots.is_in_a_loop = False
                     raise
-        (schedule.done if writes else schedule.held)(time.monotonic() - began)
 
     def _in_words(self, item: Any) -> str:
         target = ast.unparse(self._site.node.target)
@@ -249,6 +247,8 @@ def _arrays_in(item: Any) -> str:
     return " ".join(re.findall(r"array \d+", digests.of_item(item, with_arrays=True)))
 
 
+# A rewritten loop imports this module to call `running` and `turns`, so that the notebook gets
+# no variable of ours.
 _active: list[CellLoops] = []
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.ownership import is_users_code
+from rnn_profiler_magic.snapshots.loops.kinds import ATOMS, of_frameworks
 
-ATOMS = frozenset({type(None), bool, int, float, str})
 # By the name of each class: how to take one apart, and how to put it together.
 _SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     "bytes": (bytes.hex, lambda cls, text: cls.fromhex(text)),
@@ -73,7 +73,7 @@ def decoded(saved: Any, look_up: Callable[[Any], Any]) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _simple_way(cls: type) -> str | None:
-    if cls.__module__ == "torch" and cls.__name__ in ("dtype", "device"):
+    if cls in of_frameworks("VALUE_CLASSES"):
         return cls.__name__
     return next((base.__name__ for base in _SIMPLE_BASES if issubclass(cls, base)), None)
 

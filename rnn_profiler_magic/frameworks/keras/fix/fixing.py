@@ -12,6 +12,7 @@ from typing import Any
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.cudnn.verdicts import Verdict
+from rnn_profiler_magic.frameworks.keras import models
 from rnn_profiler_magic.frameworks.keras.cudnn import predictions, reasons, surveying
 from rnn_profiler_magic.frameworks.keras.cudnn.predictions import Predictions
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
@@ -19,6 +20,7 @@ from rnn_profiler_magic.frameworks.keras.fix import edits, planning
 from rnn_profiler_magic.frameworks.keras.fix.edits import Edit
 from rnn_profiler_magic.frameworks.keras.fix.planning import Plan
 from rnn_profiler_magic.frameworks.keras.fix.trial import Trial
+from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.record.layers import Survey
 from rnn_profiler_magic.verify.differences import Difference
@@ -35,6 +37,19 @@ class Fixed:
     is_on_made_up_rows: bool = True
     was_trained: bool = False  # whether the edits that keep the maths were tried in training
     skipped: dict[str, str] = field(default_factory=dict)  # why, by the layer's path
+
+
+def fix(model: Any, data: Any, change_maths: bool) -> tuple[Fixed, Survey]:
+    """Return the fixed model, and the survey of the original one."""
+    flavour = choosing.flavour_of(model)
+    if not models.can_fix(model):
+        if not isinstance(model, flavour.keras.Model):
+            raise TypeError("expected a Keras model, not a single layer that has no weights yet")
+        raise ValueError("the model is not built, so it has no weights to keep. Call it once first")
+    survey, looked_at = models.surveyed(model, data)
+    if survey.failure:
+        raise ValueError(f"the data does not fit the model: {survey.failure}")
+    return Fixer(flavour, model, looked_at, survey).run(change_maths), survey
 
 
 class Fixer:

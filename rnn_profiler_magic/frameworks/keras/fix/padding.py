@@ -44,3 +44,43 @@ def moved_right(arrays: Sequence[Any], value: Any) -> Moved:
                 copy[part][~new] = array[part][~old]
             copy[part][new] = array[part][old]
     return Moved(copies, np.flatnonzero(lengths == 0), np.flatnonzero(stretches > 1))
+
+
+def checked_arrays(x: Any, value: Any) -> list[Any]:
+    """Return what `pad_right` was given as NumPy arrays. Raise ValueError if it cannot be moved."""
+    if (
+        isinstance(x, list)
+        and len(x) > 1
+        and all(
+            isinstance(each, np.ndarray) and each.ndim == 2 and each.dtype.kind in "iu"
+            for each in x
+        )
+    ):
+        raise ValueError("this looks like several inputs: call pad_right on each, or stack them")
+    given = x if isinstance(x, tuple) else (x,)
+    arrays = [_as_sequences(each) for each in given]
+    if not arrays or np.ndim(value):
+        raise ValueError("pad_right needs an array, and a single value that marks its padding")
+    for other in arrays[1:]:
+        if other.shape[:2] != arrays[0].shape[:2]:
+            raise ValueError(
+                f"an array of shape {other.shape} cannot move with one of {arrays[0].shape}: it "
+                "needs the same rows and timesteps"
+            )
+    with np.errstate(invalid="ignore"):
+        is_held = np.array(value).astype(arrays[0].dtype) == value or arrays[0].dtype.kind == "f"
+    if not is_held:
+        raise ValueError(f"an array of {arrays[0].dtype} cannot be padded with {value!r}")
+    return arrays
+
+
+def _as_sequences(x: Any) -> Any:
+    try:
+        array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
+    except ValueError:
+        array = None
+    if array is None or (array.dtype == object and array.ndim == 1):
+        raise ValueError('the rows differ in length: use `pad_sequences(…, padding="post")`')
+    if array.ndim < 2:
+        raise ValueError(f"expected an array of (rows, timesteps, ...), not of shape {array.shape}")
+    return array

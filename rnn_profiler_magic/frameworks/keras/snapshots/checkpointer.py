@@ -47,7 +47,7 @@ class Checkpointer:
     def save(self, fit: FitState, epochs_done: int, step: int, is_finished: bool) -> None:
         path = self._path
         assert path is not None
-        with self.writer.timed():
+        with self.writer.schedule.timed():
             fit.flavour.sync_weights(fit.model)
             saved = Description(
                 model=[*work.signature(fit.model), f"optimizer {optimizers.name(fit.model)}"],

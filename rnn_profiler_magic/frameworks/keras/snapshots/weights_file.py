@@ -22,6 +22,7 @@ from rnn_profiler_magic.frameworks.keras import model_tree
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.snapshots import optimizers
 from rnn_profiler_magic.frameworks.keras.snapshots.work import Work
+from rnn_profiler_magic.snapshots.cell_snapshots import check_version, reading
 from rnn_profiler_magic.snapshots.origin import Origin
 from rnn_profiler_magic.snapshots.writer import write_whole
 
@@ -96,20 +97,19 @@ def _partial(path: str) -> str:
 
 def write(image: io.BytesIO, path: str) -> None:
     with image, image.getbuffer() as data:  # a class's cycle would keep its memory for long
-        write_whole(path, _partial(path), data, _SEAL + xxhash.xxh3_128_digest(data))
+        write_whole(path, data, _SEAL + xxhash.xxh3_128_digest(data), partial=_partial(path))
 
 
 def describe(path: str) -> Description:
     import h5py
 
-    try:
+    with reading(path):
         is_sealed = _is_sealed(path)  # first, since HDF5 can crash on a damaged file
         with h5py.File(path, "r") as file:
             fields = json.loads(file[_ENTRY][()])
             if fields["version"] == 1 and "optimizer/vars/0" in file:
                 fields["steps_taken"] = int(file["optimizer/vars/0"][()])
-        if fields["version"] > VERSION:
-            raise ValueError("a newer release wrote it")
+        check_version(fields["version"], VERSION)
         if fields["version"] > 1 and not is_sealed:
             raise ValueError("it is damaged: its end is missing")
         fields["fits"] = {n: Work(**each) for n, each in fields.get("fits", {}).items()}
@@ -117,8 +117,6 @@ def describe(path: str) -> Description:
             each.origin = each.origin and Origin(**each.origin)
         fields["origins"] = [Origin(**each) for each in fields.get("origins", ())]
         return Description(**fields)
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise ResumeRefused(f"the snapshot {path} cannot be read: {error}.") from None
 
 
 def _is_sealed(path: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import json
 import sys
@@ -17,12 +18,17 @@ from typing import Any
 import torch
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.errors import ResumeRefused, Unsupported
+from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.patching import wrapped
 from rnn_profiler_magic.frameworks.torch.snapshots import lightning_loop, lightning_work, state_file
 from rnn_profiler_magic.record.events import NotResumable, Resumed, SnapshotSaved
 from rnn_profiler_magic.snapshots import randomness, writer
-from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
+from rnn_profiler_magic.snapshots.cell_snapshots import (
+    CellSnapshots,
+    check_version,
+    reading,
+    refusal,
+)
 from rnn_profiler_magic.snapshots.writer import write_whole
 
 VERSION = 1
@@ -53,12 +59,8 @@ class _Fit:
         call: inspect.BoundArguments,
         in_turn: Counter[str],
     ) -> None:
-        self._snapshots, self._writer, self._trainer, self._call = (
-            snapshots,
-            snapshots.writer,
-            trainer,
-            call,
-        )
+        self._snapshots, self._writer = snapshots, snapshots.writer
+        self._trainer, self._call = trainer, call
         self._work = lightning_work.of(call, in_turn)
         self._writer.schedule.expect(lightning_work.parameter_count(call))
         self._resumed: dict[str, Any] | None = None  # until its random state has been put back
@@ -124,12 +126,8 @@ class _Fit:
             self._take(self._trainer.global_step - (self._step_at_epoch or 0), writes=True)
 
     def _epoch_ended(self) -> None:
-        if self._trainer.should_stop:  # which a checkpoint would not know
-            return
-        if self._writer.is_due(at_epoch_end=True):
-            self._take(0, writes=True)
-        elif self._writer.schedule.can_hold_one():
-            self._take(0, writes=False)
+        if not self._trainer.should_stop:  # A checkpoint would not record that the fit is over.
+            self._writer.write_or_hold(self._writer.schedule, functools.partial(self._take, 0))
 
     def _take(self, steps: int, writes: bool) -> None:
         """`steps` are those of an epoch that is under way."""
@@ -162,8 +160,7 @@ class _Fit:
             )
             if writes:
                 self._write()
-        schedule = self._writer.schedule
-        (schedule.done if writes else schedule.held)(time.monotonic() - began)
+        self._writer.schedule.count(began, writes)
 
     def _write(self, is_after_failure: bool = False) -> None:
         assert self._held is not None
@@ -172,7 +169,7 @@ class _Fit:
 
         def write() -> None:
             image = state_file.plain_image(checkpoint | {_ENTRY: facts})
-            write_whole(saved.path, f"{saved.path}.partial", image.getbuffer())
+            write_whole(saved.path, image.getbuffer())
 
         self._writer.write(write, dataclasses.replace(saved, is_after_failure=is_after_failure))
 
@@ -182,20 +179,16 @@ class _Fit:
             if self._held is None and began_at is not None and self._trainer.global_step:
                 self._take(self._trainer.global_step - began_at, writes=False)
             if self._held is not None:
-                with snapshots.own_work():
+                with snapshots.keeping_a_failure():
                     self._work.origins.append(lightning_work.origin_of(self._call))
                     self._write(is_after_failure=True)
-                    snapshots.has_kept_a_failure = True
 
 
 def _facts_in(path: str) -> dict[str, Any]:
-    try:
+    with reading(path):
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:
                 raise ValueError("it is damaged: its checksum does not match")
         facts: dict[str, Any] = json.loads(torch.load(path, "cpu", weights_only=True)[_ENTRY])
-        if facts["version"] > VERSION:
-            raise ValueError("a newer release wrote it")
-    except (OSError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile) as error:
-        raise ResumeRefused(f"the snapshot {path} cannot be read: {error}.") from None
+        check_version(facts["version"], VERSION)
     return facts

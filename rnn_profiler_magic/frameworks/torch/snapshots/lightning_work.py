@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from rnn_profiler_magic.common import digests, faults
-from rnn_profiler_magic.frameworks.torch.snapshots.saved_kinds import TorchTensor
+from rnn_profiler_magic.frameworks.torch.saved_kinds import TorchTensor
 from rnn_profiler_magic.snapshots import callers, origin
 from rnn_profiler_magic.snapshots.loops.state import State, all_of
 from rnn_profiler_magic.snapshots.origin import Origin
@@ -20,7 +20,7 @@ _MAY_CHANGE = ("batch", "workers", "epochs", "steps")  # as after running out of
 
 
 @dataclass(kw_only=True)
-class Work:
+class LightningWork:
     turn: str  # of the loops around the call
     nth: int  # among the fits in that turn
     weights: dict[str, str]  # their shapes, by their names
@@ -28,13 +28,13 @@ class Work:
     data: dict[str, str]  # digests, by the paths of its arrays
     origins: list[Origin]
 
-    def is_later_than(self, own: Work, is_in_a_resumed_loop: bool) -> bool:
+    def is_later_than(self, own: LightningWork, is_in_a_resumed_loop: bool) -> bool:
         """Whether the cell has yet to reach the fit that this one describes."""
         if self.turn == own.turn:
             return own.nth < self.nth
         return is_in_a_resumed_loop or bool(self.turn)
 
-    def objections(self, own: Work) -> Iterator[str]:
+    def objections(self, own: LightningWork) -> Iterator[str]:
         if (self.turn, self.nth) != (own.turn, own.nth):
             yield "is of another fit"
         for name in sorted(self.weights.keys() | own.weights.keys()):
@@ -51,12 +51,12 @@ class Work:
                 yield f"is of other data: `{path}` has other values, or another order or split"
 
 
-def of(call: inspect.BoundArguments, in_turn: Counter[str]) -> Work:
+def of(call: inspect.BoundArguments, in_turn: Counter[str]) -> LightningWork:
     module, turn = call.arguments["model"], callers.turn()
     in_turn[turn] += 1
     own = {k: v for k, v in vars(module).items() if type(v) is float and k[0] != "_"}
     settings = (own | dict(module.hparams)).items()
-    return Work(
+    return LightningWork(
         turn=turn,
         nth=in_turn[turn],
         weights={name: TorchTensor().form(x) for name, x in module.named_parameters()},
@@ -68,9 +68,9 @@ def of(call: inspect.BoundArguments, in_turn: Counter[str]) -> Work:
     )
 
 
-def read(fields: dict[str, Any]) -> Work:
+def read(fields: dict[str, Any]) -> LightningWork:
     fields["origins"] = [Origin(**each) for each in fields["origins"]]
-    return Work(**fields)
+    return LightningWork(**fields)
 
 
 def origin_of(call: inspect.BoundArguments) -> Origin:

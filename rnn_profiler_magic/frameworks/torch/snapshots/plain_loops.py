@@ -97,7 +97,7 @@ class TorchSnapshots(Listener):
         frame = self._variable and self._variable.frame_in(stack)
         epoch = frame.f_locals.get(self._variable.name) if frame and self._variable else None
         frame = frame or (stack[-1].frame if stack else None)
-        with self._snapshots.own_work(), self._writer.timed():
+        with self._snapshots.own_work(), self._writer.schedule.timed():
             holders, named, function = _holders(*self._trained(), frame)
             generators = (begins_epoch and self._generators) or state_file.generators()
             facts = {"steps": step, "epoch": epoch if type(epoch) is int else None, **generators}
@@ -126,7 +126,7 @@ class TorchSnapshots(Listener):
                 function=function,
                 is_after_failure=is_after_failure,
             )
-            write = functools.partial(write_whole, path, f"{path}.partial", image.getbuffer())
+            write = functools.partial(write_whole, path, image.getbuffer())
             self._writer.write(write, saved)
 
 

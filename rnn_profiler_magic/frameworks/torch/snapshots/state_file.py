@@ -27,6 +27,10 @@ _SETTERS = {
 
 
 def generators() -> dict[str, Any]:
+    """Return the random states in the form that the setters in `loading_source` take.
+
+    The user loads these without our code, so the JSON of `snapshots.randomness` would not do.
+    """
     found = {
         "torch": torch.get_rng_state(),
         "random": random.getstate(),

@@ -1,4 +1,4 @@
-"""How a snapshot of a loop holds the objects of Keras, and the tensors of TensorFlow and JAX."""
+"""Says how a snapshot of a loop holds Keras's variables, layers, metrics and optimizers."""
 
 from __future__ import annotations
 
@@ -7,67 +7,15 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from rnn_profiler_magic.common import digests, faults, nests
+from rnn_profiler_magic.common import faults, nests
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.saved_kind import VARIABLES, Dump, Kind
 from rnn_profiler_magic.frameworks.keras import model_tree
 from rnn_profiler_magic.frameworks.keras.fix import optimizer_state
+from rnn_profiler_magic.frameworks.saved_tensors import Variable, package_of
 
 _KERAS = ("keras", "tf_keras")
-
-
-def _package(value: Any, packages: tuple[str, ...], *classes: str) -> str | None:
-    """The one of these packages in which the object has a base class with one of these names."""
-    homes = (str(x.__module__) for x in type(value).__mro__ if x.__name__ in classes)
-    return next((x for home in homes if (x := home.partition(".")[0]) in packages), None)
-
-
-def _copy_of(value: Any) -> Any:
-    return np.array(nests.value_of(value))
-
-
-class Variable(Kind):
-    def holds(self, value: Any) -> bool:
-        return bool(_package(value, (*_KERAS, "tensorflow"), "Variable", "KerasVariable"))
-
-    def form(self, value: Any) -> str:
-        return str(tuple(value.shape))
-
-    def digest(self, value: Any) -> str:
-        return str(digests.of_array(nests.value_of(value)))
-
-    def is_weight(self, value: Any) -> bool:
-        return True
-
-    def dump(self, value: Any, is_new: bool) -> Dump:
-        return Dump(None, (_copy_of(value),))
-
-    def load(self, value: Any, dump: Dump) -> None:
-        value.assign(dump.arrays[0])
-
-
-class FixedTensor(Kind):
-    def holds(self, value: Any) -> bool:
-        return bool(_package(value, ("tensorflow", "jax", "jaxlib"), "EagerTensor", "ArrayImpl"))
-
-    def digest(self, value: Any) -> str:
-        rows = nests.spaced_rows(value) if len(value.shape) else nests.value_of(value)
-        return f"{tuple(value.shape)} {digests.of_array(rows)}"
-
-    def is_reused(self, value: Any) -> bool:
-        return False
-
-    def dump(self, value: Any, is_new: bool) -> Dump:
-        return Dump("tensorflow" if hasattr(value, "numpy") else "jax", (_copy_of(value),))
-
-    def make(self, cls: Any, dump: Dump) -> Any:
-        framework = sys.modules[dump.facts]
-        return (framework.numpy.asarray if dump.facts == "jax" else framework.constant)(
-            *dump.arrays
-        )
 
 
 class _Configured(Kind):
@@ -76,10 +24,10 @@ class _Configured(Kind):
     bases: tuple[str, ...]
 
     def holds(self, value: Any) -> bool:
-        return bool(_package(value, _KERAS, *self.bases))
+        return bool(package_of(value, _KERAS, *self.bases))
 
     def dump(self, value: Any, is_new: bool) -> Dump:
-        package = _package(value, _KERAS, *self.bases) or "keras"
+        package = package_of(value, _KERAS, *self.bases) or "keras"
         facts = {"package": package, "config": _config(package, value) if is_new else None}
         if isinstance(self, KerasLayer) and value.built:
             with faults.expected():  # then it can be resumed only where it is built already
@@ -87,7 +35,7 @@ class _Configured(Kind):
         return Dump(facts)
 
     def why_not_made(self, value: Any) -> str | None:
-        has_config = _config(_package(value, _KERAS, *self.bases) or "keras", value)
+        has_config = _config(package_of(value, _KERAS, *self.bases) or "keras", value)
         return None if has_config else "it has no config of plain values"
 
     def make(self, cls: Any, dump: Dump) -> Any:
@@ -201,29 +149,13 @@ class KerasOptimizer(_Configured):
 def _trained_by(optimizer: Any) -> list[Any]:
     """Keras 2's optimizers keep no list of their variables, so their model is looked for."""
     for model in vars(sys.modules["__main__"]).values():
-        if _package(model, _KERAS, "Model") and model.optimizer is optimizer:
+        if package_of(model, _KERAS, "Model") and model.optimizer is optimizer:
             return list(model.trainable_variables)
     raise Unsupported("Keras 2 does not tell which variables an optimizer trains")
 
 
-class TensorFlowHolder(Kind):
-    """Such as a `tf.function`, a checkpoint or a generator. It leads to variables and code."""
-
-    _LEADING_ON = ("python_function", "checkpoint", "save_counter", "state", "variables")
-
-    def holds(self, value: Any) -> bool:
-        holders = ("Function", "Checkpoint", "CheckpointManager", "Generator", "Module")
-        return bool(_package(value, ("tensorflow",), *holders))
-
-    def parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
-        own = [each for name, each in vars(value).items() if name[0] != "_"]
-        return [("(parts)", (*(getattr(value, name, None) for name in self._LEADING_ON), *own))]
-
-    def why_not_made(self, value: Any) -> str:
-        return "it belongs to TensorFlow"
-
-
+# A tf.Variable is named here too, because only the first kind with each name is used.
 KINDS = (
-    *(Variable(), FixedTensor(), KerasMetric(), KerasLayer(), KerasOptimizer()),
-    TensorFlowHolder(),
+    Variable((*_KERAS, "tensorflow"), ("Variable", "KerasVariable")),
+    *(KerasMetric(), KerasLayer(), KerasOptimizer()),
 )

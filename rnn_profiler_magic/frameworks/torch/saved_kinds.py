@@ -12,6 +12,11 @@ from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.saved_kind import VARIABLES, Dump, Kind
 from rnn_profiler_magic.frameworks.torch.crossing import graphs
 
+WITHOUT_EFFECT = ("torch.utils.tensorboard", "torch._dynamo", "torch._C", "torch.cuda.streams")
+WITHOUT_HIDDEN_STATE = ("torch",)
+TRAINERS = ("lightning.pytorch.trainer", "pytorch_lightning.trainer")
+VALUE_CLASSES = (torch.dtype, torch.device)
+
 _is_lazy = torch.nn.parameter.is_lazy
 
 
