@@ -1,1 +1,1 @@
-"""Which kernel each recurrent layer gets: the probe, the verdict, its reasons and its edits."""
+"""The verdict on each recurrent layer: which kernel it gets, and why."""

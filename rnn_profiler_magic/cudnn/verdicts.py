@@ -1,4 +1,8 @@
-"""One verdict for each recurrent layer."""
+"""Gives each recurrent layer a verdict.
+
+The `verdicts` part of the layer's framework predicts it from the survey. An op profile from a GPU
+then confirms or corrects the prediction.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,8 @@ from rnn_profiler_magic.record.layers import LayerCost, LayerFacts, Survey
 from rnn_profiler_magic.record.training import Training
 from rnn_profiler_magic.seam import frameworks
 
-Kernel = Literal["cudnn", "generic", "mixed", "error", "unknown"]  # "mixed" is by batch
+# "mixed" means that some batches get cuDNN and others do not.
+Kernel = Literal["cudnn", "generic", "mixed", "error", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -30,15 +35,15 @@ class Reason:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What one recurrent layer gets on an NVIDIA GPU."""
+    """The kernel that one recurrent layer gets on an NVIDIA GPU, with the reasons."""
 
     path: str
     kernel: Kernel
-    evidence: Literal["observed", "predicted"]  # observed in an op profile on a GPU
+    evidence: Literal["observed", "predicted"]  # "observed" needs an op profile from a GPU
     reasons: tuple[Reason, ...]
-    layer: str  # its class
+    layer: str  # the name of its class
     fell_back: bool  # False on cuDNN, and also where no cuDNN kernel exists
-    device: str | None  # None unless a scope, pinned weights or an op profile tell
+    device: str | None  # known only from a device scope, pinned weights or an op profile
     dtype: str | None
     notes: tuple[str, ...] = ()
     time_share: float | None = None  # of the traced time, forward and backward
@@ -92,7 +97,7 @@ def _time_share(path: str, op_profile: Traced | None) -> float | None:
 
 def of_training(training: Training) -> list[Verdict]:
     survey = training.survey
-    if survey and survey.failure and training.steps:  # it has run after all
+    if survey and survey.failure and training.steps:  # The model trained, so the failure was false.
         survey = dataclasses.replace(survey, failure=None)
     return of_survey(survey, training.op_profile) if survey else []
 
@@ -108,15 +113,13 @@ def cost_of(path: str, op_profile: Traced | None) -> LayerCost | None:
 def _observed(verdict: Verdict, kernel: Kernel) -> Verdict:
     """Return the verdict, corrected by the kernel that the layer was seen to run."""
     notes = verdict.notes
-    if verdict.kernel in ("mixed", "error"):  # a few steps cannot speak for the other batches
+    if verdict.kernel in ("mixed", "error"):  # A few traced steps say nothing of other batches.
         return dataclasses.replace(verdict, notes=(*notes, f"The traced steps ran on {kernel}."))
     if verdict.kernel not in (kernel, "unknown"):
         notes += (f"The prediction was {verdict.kernel}, and the trace disagrees.",)
     reasons = verdict.reasons if kernel in ("generic", verdict.kernel) else ()
     if kernel == "generic" and not reasons:
-        text = (
-            "It qualifies for cuDNN, but no cuDNN op ran. A call that failed can hide in this way."
-        )
+        text = "It qualifies for cuDNN, but no cuDNN op ran. A cuDNN call may have failed silently."
         edit = "run `rnnprofile doctor`, and check that cuDNN supports this dtype and length"
         reasons = (Reason("not-executed", text, edit, False),)
     fell_back = kernel == "generic" and (verdict.fell_back or verdict.kernel != "generic")
@@ -132,7 +135,11 @@ def _observed(verdict: Verdict, kernel: Kernel) -> Verdict:
 
 
 def _seen_kernel(verdict: Verdict, op_profile: Traced, survey: Survey) -> Kernel | None:
-    """Only executed ops count: a cuDNN op, or GPU kernels with no cuDNN op that could be its."""
+    """Return the kernel that the op profile proves, or None if it proves nothing.
+
+    Only executed ops count. A cuDNN op proves cuDNN. GPU kernels prove the generic kernel, unless
+    the trace has a cuDNN op that could belong to this layer.
+    """
     cost = cost_of(verdict.path, op_profile)
     wrapper_path = verdict.path.rpartition("/")[0]
     wrapper = cost_of(wrapper_path, op_profile)
@@ -144,7 +151,8 @@ def _seen_kernel(verdict: Verdict, op_profile: Traced, survey: Survey) -> Kernel
     if op_profile.unattributed_cudnn:
         return "cudnn" if len(survey.layers) == 1 else None
     if op_profile.on_gpu and op_profile.has_every_op and not op_profile.gpu_launches:
-        # The host's ops name the layer. Under XLA they name none, and there is no cuDNN op.
+        # With no GPU kernels in the trace, go by the host's ops, which name their layer.
+        # Under XLA they name none, so the sign is that there is no cuDNN op at all.
         is_compiled = not any(cost_of(x.path, op_profile) for x in survey.layers)
         has_cudnn = any(x.ran_cudnn for x in op_profile.layers)
         return "generic" if cost is not None or (is_compiled and not has_cudnn) else None

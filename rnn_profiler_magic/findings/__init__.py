@@ -1,1 +1,1 @@
-"""Advice from a run's record, and the variants that measure it."""
+"""Finds what to change in a run, from its record."""

@@ -1,4 +1,4 @@
-"""Advice that rests on measurements of a GPU. Without them, these rules stay quiet."""
+"""Rules that rest on measurements of a GPU. Without those, they find nothing."""
 
 from __future__ import annotations
 
@@ -71,9 +71,8 @@ def throttling(summary: Summary, training: Training) -> Finding | None:
                 f"{use.throttle_readings} readings.",
                 "check its cooling and power limit with `nvidia-smi -q -d PERFORMANCE,POWER`",
                 changes_maths=False,
-                severity="hint"
-                if cause == "power cap"
-                else "warning",  # a busy card sits at its cap
+                # It is normal for a busy card to sit at its power cap.
+                severity="hint" if cause == "power cap" else "warning",
                 rank=1.3,
             )
     return None
@@ -96,12 +95,12 @@ def launch_bound(summary: Summary, training: Training) -> Finding | None:
         wording.of(training.survey).launch_bound(),
         changes_maths=True,
         severity="warning" if 200 * share < IDLE_PERCENT else "hint",
-        rank=1.1,  # other findings name its causes
+        rank=1.1,  # It ranks low because other findings name its causes.
     )
 
 
 def _nearly_full(summary: Summary, training: Training) -> Finding | None:
-    """A pool fills up by design, so only the tensors' peak shows that memory is short."""
+    """Go by the peak of the tensors, because a framework's memory pool fills up by design."""
     fullest, used = training.fullest, summary.gpus_of(training)
     if fullest is None:
         return None

@@ -1,4 +1,4 @@
-"""Advice about a run that is going wrong, and not merely slowly."""
+"""Rules for a run that is going wrong, and is not merely slow."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ def nan_loss(summary: Summary, training: Training) -> Finding | None:
 
 
 def _growth(trend: Trend) -> tuple[float, float] | None:
-    """From and to, if it rose in every stretch. A buffer that fills once does not."""
+    """Return the first and last level of memory that grew steadily, or else None.
+
+    It must rise in every stretch of the run, so that a buffer that fills once does not count.
+    """
     size = len(trend.bytes) // _STRETCHES
     if size < 2 or trend.times_s[-1] - trend.times_s[0] < GROWTH_SECONDS:
         return None

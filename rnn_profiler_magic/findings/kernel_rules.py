@@ -1,4 +1,4 @@
-"""Advice about which kernel each layer gets. None of it needs a GPU."""
+"""Rules about which kernel each layer gets. None of them needs a GPU."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _names(found: list[Verdict]) -> str:
 
 
 def _causes(found: list[Verdict]) -> str:
-    """Each layer with its own. Layers that have the same ones share a sentence."""
+    """List each layer with its reasons. Layers that have the same reasons share a sentence."""
     groups: dict[str, list[Verdict]] = {}
     for verdict in found:
         groups.setdefault(" ".join(reason.text for reason in verdict.reasons), []).append(verdict)
@@ -26,6 +26,7 @@ def _causes(found: list[Verdict]) -> str:
 
 
 def _advice(training: Training, found: list[Verdict]) -> tuple[str, bool]:
+    """Return the edits for these layers as one text, and whether they change the maths."""
     owners: dict[str, list[Verdict]] = {}
     every: list[Reason] = []
     for verdict in found:
@@ -37,7 +38,7 @@ def _advice(training: Training, found: list[Verdict]) -> tuple[str, bool]:
     if offer := _offer(training, found):
         served = [verdict for verdict in found if verdict.path in offer.paths]
         which = "" if served == found else f" for {_names(served)}"
-        if training.fit.way.endswith("step"):  # the loop's optimizer knows the old weights
+        if training.fit.way.endswith("step"):  # The loop's optimizer holds the old weights.
             which += ", before you make the optimizer"
         edits.append(f"or keep the weights, and do it in one call{which}: `{offer.line}`")
         changes_maths |= offer.changes_maths
@@ -64,7 +65,7 @@ def mask_rejected(summary: Summary, training: Training) -> Finding | None:
     hit = [
         v
         for v in verdicts.of_training(training)
-        # Where there is no kernel, the masks are not the cause, and that finding covers them.
+        # If the layer has no cuDNN kernel at all, `no_cudnn_kernel` reports its masks too.
         if any(r.id == "mask-rejected" for r in v.reasons) and v.reasons[0].id != "no-kernel"
     ]
     if not hit:

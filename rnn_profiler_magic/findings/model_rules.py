@@ -1,4 +1,4 @@
-"""Advice about the sizes of the model and its data. None of it needs a GPU."""
+"""Rules about the sizes of the model and its data. None of them needs a GPU."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def long_sequence(summary: Summary, training: Training) -> Finding | None:
 
 
 def can_cut_into_windows(training: Training) -> bool:
-    """Only a model that keeps its timesteps from input to target works on any length."""
+    """Return True if the model keeps its timesteps from input to target, so any length works."""
     inputs, targets = training.fit.input_shape, training.fit.target_shape
     if not (inputs and targets and inputs[0] and inputs[0] == targets[0]):
         return False
@@ -73,7 +73,10 @@ def can_cut_into_windows(training: Training) -> bool:
 
 
 def tiny_fits(summary: Summary, training: Training) -> list[Training]:
-    """The model's fits on a few rows each. Those of other lengths count as other trainings."""
+    """Return the model's fits on a few rows each, if there are many and this is one of them.
+
+    Fits on sequences of different lengths are separate trainings, so they are gathered here.
+    """
     fit = training.fit
     own = [
         x

@@ -1,4 +1,4 @@
-"""Advice. Each rule is one function: it states this run's evidence, or it stays quiet."""
+"""Runs the rules. Each is a function that returns a finding with this run's evidence, or None."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from rnn_profiler_magic.record.training import Training
 _FILES = (health_rules, kernel_rules, model_rules, time_rules, gpu_rules)
 _FOR_ANY: tuple[Rule, ...] = tuple(rule for file in _FILES for rule in file.RULES)
 RULES: tuple[Rule, ...] = (*_FOR_ANY, *model_rules.FOR_TRAINING, *gpu_rules.FOR_TRAINING)
-_MOST_TRAININGS = 50  # of a search that fits thousands of models
+_MOST_TRAININGS = 50  # A search may fit thousands of models.
 
 
 def find(summary: Summary) -> list[Finding]:
-    """Most likely gain first. Where several models draw the same advice, the slowest speaks."""
+    """Return the run's findings, with the largest likely gain first.
+
+    If several models draw the same finding, it is reported once, for the slowest of them.
+    """
     found: dict[str, Finding] = {}
     ranked = sorted(
         summary.trainings, key=lambda x: (x.first_bad_loss is None, not x.fit.trains, -x.spent_s)
@@ -42,7 +45,7 @@ def of_training(summary: Summary, training: Training) -> list[Finding]:
     found = [finding for rule in rules if (finding := rule(summary, training))]
     if not own.has_variants:
         return [dataclasses.replace(finding, variant=None) for finding in found]
-    if training.first_fit != 1:  # only that one is captured for --compare
+    if training.first_fit != 1:  # Only the first fit is captured for --compare.
         return found
     measured = {row.variant: row for row in speedups.compare(summary.record.all(e.Measured))}
     return [_with_gain(finding, measured.get(finding.variant or "")) for finding in found]

@@ -1,4 +1,4 @@
-"""Advice about where a loop's time goes, other than into its layers."""
+"""Rules about where a loop's time goes, other than into its layers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ENOUGH_STEPS, _ENOUGH_SECONDS = 10, 0.5
 
 
 def rank_by_time(summary: Summary, lost_s: float) -> float:
-    """About the speed-up if that time were saved, above the advice that has measured nothing."""
+    """Rank a finding by the speed-up from saving `lost_s`, above those that measured nothing."""
     return 4 + 1 / max(0.01, 1 - lost_s / summary.own_s)
 
 
@@ -25,7 +25,7 @@ def _has_enough_steps(training: Training) -> bool:
 
 def input_bound(summary: Summary, training: Training) -> Finding | None:
     part, fit = training.input_share, training.fit
-    # With arrays, the wait is Keras's own slicing, and there is no pipeline to edit.
+    # With arrays, the wait is the framework's own slicing, and there is no pipeline to edit.
     if (
         part is None
         or part < WAITING_SHARE

@@ -30,7 +30,7 @@ class Offer(NamedTuple):
 
 
 class Wording:
-    """Where a method may return None, that means that the advice does not apply."""
+    """General words for each edit. A method returns None where its advice does not apply."""
 
     rules: tuple[Rule, ...] = ()  # Only this framework has these.
     has_variants = False  # True if --compare can measure its findings.
@@ -59,7 +59,7 @@ class Wording:
         return "bucket them by length"
 
     def long_sequence(self, training: Training, window: int | None) -> str:
-        """`window` is the length to cut the sequences into, or None if the model forbids that."""
+        """Word the edit. `window` is the length to cut to, or None if the model cannot be cut."""
         return "cut them into windows, or shorten them first with a strided convolution"
 
     def small_batch(self, training: Training, has_few_samples: bool) -> str:

@@ -1,4 +1,4 @@
-"""The table of recurrent layers, shared by the live panel, the report and the preflight."""
+"""The table of recurrent layers, shared by the live panel, the report and `check`."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _row(verdict: Verdict) -> dict[str, d.Cell]:
 
 
 def other_costs(verdicts: Sequence[Verdict], op_profile: Traced | None) -> Iterator[d.Block]:
-    """The time that the table of recurrent layers leaves unexplained."""
+    """Yield a note on the traced time that the table of recurrent layers does not show."""
     if op_profile is None or not op_profile.has_costs:
         return
     listed = {verdict.path for verdict in verdicts}
@@ -91,7 +91,9 @@ def other_costs(verdicts: Sequence[Verdict], op_profile: Traced | None) -> Itera
     where = "GPU kernels" if op_profile.on_gpu else "ops on the CPU"
     text = f"Time is the share of {where} in {words.count(op_profile.steps, 'traced step')}"
     text += " of an earlier cell, with the same model." if op_profile.is_from_earlier_cell else "."
-    yield d.Paragraph(text + f" The rest: {', '.join(parts)}." * bool(parts), is_faint=True)
+    if parts:
+        text += f" The rest: {', '.join(parts)}."
+    yield d.Paragraph(text, is_faint=True)
 
 
 def costs(op_profile: Traced) -> Iterator[d.Block]:

@@ -1,4 +1,4 @@
-"""Pieces of the lines that findings offer to paste. None of them guesses a name."""
+"""Pieces of the Keras code that findings offer to paste. None of them guesses a variable's name."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ IMPORT_TENSORFLOW = "import tensorflow as tf"
 
 
 def arrays(training: Training) -> tuple[str, str]:
-    """The inputs and the targets, each as one array that a line may bind anew."""
+    """Return expressions for the inputs and the targets that pasted code can assign to."""
     names, survey = training.names, training.survey
     x, y = expressions.whole(names.x, names.y)
     is_one_array = not (survey and survey.has_several_inputs)
@@ -21,7 +21,7 @@ def arrays(training: Training) -> tuple[str, str]:
 
 
 def _is_place(expression: str) -> bool:
-    """A slice cannot take an array of another shape, and `[a, b]` is no variable."""
+    """Return True if an array of any shape can be assigned to it, unlike a slice or `[a, b]`."""
     return expression[0] not in "[{" and expressions.whole(expression) == (expression,)
 
 
@@ -33,7 +33,11 @@ def from_keras(training: Training, name: str) -> str:
 
 
 def setting(model: str, name: str, value: object) -> str:
-    """Calling `compile` again would drop the loss weights, the metrics and all else not named."""
+    """Return code that changes one setting of a compiled model.
+
+    Calling `compile` again would drop the loss weights, the metrics and every other argument that
+    is not repeated.
+    """
     functions = " = ".join(f"{model}.{kind}_function" for kind in ("train", "test", "predict"))
     return f"{model}.{name} = {value}; {functions} = None"
 

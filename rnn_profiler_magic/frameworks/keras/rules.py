@@ -264,7 +264,7 @@ def epoch_pause(summary: Summary, training: Training) -> Finding | None:
     )
     edit = f"turn it off: `{options}; {names.x} = {names.x}.with_options(untuned)`"
     if fit.data_kind == "arrays":
-        x = Names().x if names.x.startswith("[") else names.x  # tf.data would stack a list
+        x = Names().x if names.x.startswith("[") else names.x  # tf.data would stack a list.
         rows = f"tf.data.Dataset.from_tensor_slices(({x}, {names.y}))"
         rows += "" if training.is_stateful else f".shuffle({fit.samples})"
         data = f"batches = {rows}.batch({fit.batch_size}).with_options(untuned)"
@@ -290,7 +290,7 @@ def slow_validation(summary: Summary, training: Training) -> Finding | None:
         f"{words.number(training.steps / max(1, training.epochs))} training steps in an epoch."
     )
     edit = "validate in larger batches, as `validation_batch_size` does for arrays"
-    if (fit.epochs or 0) >= 2 * _VALIDATION_FREQUENCY:  # a shorter fit might never validate
+    if (fit.epochs or 0) >= 2 * _VALIDATION_FREQUENCY:  # A shorter fit might never validate.
         edit += (
             f". `validation_freq={_VALIDATION_FREQUENCY}` saves more, unless a callback such as "
             "`EarlyStopping` needs each epoch's result"
@@ -309,7 +309,7 @@ def retracing(summary: Summary, training: Training) -> Finding | None:
     if training.warm_ups < RETRACES:
         return None
     fit, lengths = training.fit, sorted(set(training.lengths))
-    if fit.way in ("predict", "evaluate") and len(lengths) < 2:  # only the last batches differ
+    if fit.way in ("predict", "evaluate") and len(lengths) < 2:  # Only the last batches differ.
         return None
     step = (
         f"`{fit.function}`"

@@ -62,24 +62,23 @@ def _kernel(survey: Survey, layer: LayerFacts) -> tuple[Kernel, list[Reason]]:
         return "error", [why.of_xla(survey, layer), *masks]
     # From here on the dispatch has reached cuDNN, so unusual arguments are no reason.
     context = [reason for reason in reasons if reason.id in ("jit_compile", "device")]
-    if layer.family == "legacy":  # it has no other kernel to go to
+    if layer.family == "legacy":  # It has no generic kernel to fall back to.
         return ("error" if context else "cudnn"), context
-    is_keras3_graph = why.rejects_masks_loudly(survey)
     if context and survey.flavour == "keras3-jax" and not survey.run_eagerly:
-        return "error", context  # Keras sees the GPU, and the CPU has no code for cuDNN's op
+        return "error", context  # Keras sees the GPU and asks for cuDNN, which the CPU cannot run.
     if context and layer.moves_on_cudnn is not None:
         context.append(why.of_zeros(layer))
     if context:
         return "generic", context + masks
     if not masks:
         return "cudnn", []
-    if is_keras3_graph or layer.demands_cudnn:
+    if why.raises_for_bad_masks(survey) or layer.demands_cudnn:
         return "error", masks
     return ("generic" if all(s.in_every_batch for s in layer.mask_scans) else "mixed"), masks
 
 
 def weights_place(survey: Survey, layer: LayerFacts) -> str | None:
-    """On a machine with a GPU, unless that is where they go anyway."""
+    """Return the device that holds the weights on a GPU machine, or None for the default."""
     is_pinned = survey.flavour in ON_TENSORFLOW and layer.built_under not in (None, "GPU:0")
     return layer.weights_device or (layer.built_under if is_pinned else None)
 

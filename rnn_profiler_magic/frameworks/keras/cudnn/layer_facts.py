@@ -16,7 +16,7 @@ from rnn_profiler_magic.record.layers import LayerFacts
 
 
 def loose_cells(model: Any) -> list[LayerFacts]:
-    """Keras's cells that no RNN layer holds: the user's own loop calls them."""
+    """Describe the Keras cells that no RNN layer holds, which the user's own loop must call."""
     held = {id(x) for _, layer in recurrent(model) for _, x in walk(layer)}
     return [
         LayerFacts(
@@ -65,7 +65,7 @@ def describe(flavour: Flavour, path: str, layer: Any) -> LayerFacts:
             x for x, _ in unusual if all(_looks_alike(flavour, each, x) for each in cells)
         ),
         differs_on_cudnn=has_kernel
-        and flavour.name in ON_TENSORFLOW  # elsewhere a mask keeps a layer off cuDNN
+        and flavour.name in ON_TENSORFLOW  # On other backends, any mask keeps a layer off cuDNN.
         and bool(layer.zero_output_for_mask) != bool(layer.return_sequences),
         demands_cudnn=getattr(layer, "use_cudnn", None) is True,
     )
@@ -76,18 +76,19 @@ def is_standard_cell(cell: Any) -> bool:
 
 
 def _looks_alike(flavour: Flavour, cell: Any, argument: str) -> bool:
-    """Whether an activation computes just what cuDNN's does, as `lambda x: ops.tanh(x)` would."""
+    """Return True if an activation computes the same as cuDNN's, as `lambda x: tanh(x)` does."""
     points = np.concatenate([np.linspace(-8, 8, 161), [-1e4, -30, 30, 1e4]]).astype("float32")
     wanted = {"activation": np.tanh(points), "recurrent_activation": (1 + np.tanh(points / 2)) / 2}
     function = getattr(cell, argument) if argument in wanted else None
     if function is not None and not getattr(function, "weights", None):
-        with faults.expected():  # the user's function may need its real inputs
+        with faults.expected():  # The user's function may work only on its real inputs.
             found = function(flavour.dispatch.tensor(points[None]))
             return bool(np.abs(nests.to_numpy(found)[0] - wanted[argument]).max() < 1e-6)
     return False
 
 
 def _unusual(flavour: Flavour, layer: Any, cell: Any) -> Iterator[tuple[str, str]]:
+    """Yield the name and value of each argument that differs from what cuDNN implements."""
     names = ("activation", "recurrent_activation")
     for name, standard in zip(names, flavour.dispatch.standard_activations(), strict=True):
         if not any(getattr(cell, name) is function for function in standard):

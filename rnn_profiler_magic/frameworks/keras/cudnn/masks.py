@@ -21,7 +21,7 @@ _SAMPLE_ROWS, _SAMPLE_ITEMS = 256, 2**20
 
 
 def classify(mask: Any) -> Any:
-    """One of the four kinds for each row of a (rows, timesteps) mask."""
+    """Return FINE, LEFT_PADDED, HOLED or EMPTY for each row of a (rows, timesteps) mask."""
     mask = np.asarray(mask, bool)
     resumes = mask[:, 1:] > mask[:, :-1]
     has_gap = resumes.any(axis=1)
@@ -35,7 +35,7 @@ def classify(mask: Any) -> Any:
 
 
 def padding_of(masks: list[Any]) -> Padding | None:
-    """Of batches of (rows, timesteps)."""
+    """Measure the padding in these masks, each of which is shaped (rows, timesteps)."""
     lengths = np.concatenate([mask.sum(axis=1) for mask in masks])
     total = sum(mask.size for mask in masks)
     if not total:
@@ -49,7 +49,10 @@ def padding_of(masks: list[Any]) -> Padding | None:
 
 
 def padding_by_zeros(feed: Feed) -> Padding | None:
-    """Runs of zeros at one end of nearly every sequence, and none within them."""
+    """Measure the padding of data that has no mask, taking zeros for padding.
+
+    Return None unless nearly every sequence has its zeros only at one end.
+    """
     spec = sequences_in(feed.specs())
     if spec is None or len(spec.shape) < 2 or spec.dtype == "string" or (feed.row_count or 2) < 2:
         return None
@@ -64,7 +67,10 @@ def padding_by_zeros(feed: Feed) -> Padding | None:
 def scan(
     read: MaskReader, feed: Feed, groups: list[list[int]], fixed_rows: int | None
 ) -> list[Any]:
-    """A MaskScan, or None, for each group: the positions of one layer's masks among all."""
+    """Read the masks that the data produces, and return a MaskScan or None for each group.
+
+    A group lists the positions of one layer's masks among all that `read` returns.
+    """
     found: list[list[Any]] = [[] for _ in groups]
     first: list[list[Any]] = [[] for _ in groups]  # enough masks to measure the padding by
     deadline, is_sample = time.monotonic() + _BUDGET_SECONDS, feed.arrays is None
@@ -88,7 +94,10 @@ def scan(
 
 
 def _per_sample(mask: Any, count: int) -> Any:
-    """TimeDistributed may have folded several sequences of each sample into the batch."""
+    """Classify each sample by its worst sequence.
+
+    TimeDistributed may have folded several sequences of each sample into the batch.
+    """
     kinds = classify(mask.reshape(*mask.shape[:2], -1).any(axis=2) if mask.ndim > 2 else mask)
     return kinds.reshape(count, -1).max(axis=1)
 

@@ -1,7 +1,4 @@
-"""Tells when a model is sure to get the verdicts that it got before.
-
-That can be told only of one that is made of Keras's own layers. The user's code may read anything.
-"""
+"""Makes a digest of all that a model's verdicts depend on, so that a survey can be reused."""
 
 from __future__ import annotations
 
@@ -17,6 +14,10 @@ from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 
 
 def of(flavour: Flavour, model: Any, context: object) -> str | None:
+    """Return the digest, or None unless the model is built and made only of Keras's own layers.
+
+    The user's own code may read anything, so no digest could cover it.
+    """
     if not all(layer.built and _is_keras_own(layer) for _, layer in model_tree.walk(model)):
         return None
     parts = (
@@ -26,7 +27,7 @@ def of(flavour: Flavour, model: Any, context: object) -> str | None:
         model_tree.weight_shapes(model),
         flavour.dispatch.outer_device(),
         flavour.calls.runs_functions_eagerly(),
-        # These bear on the op profile.
+        # The optimizer and the loss affect the op profile, which is reused too.
         type(getattr(model, "optimizer", None)),
         getattr(loss := getattr(model, "loss", None), "__name__", None)
         or getattr(loss, "name", loss),

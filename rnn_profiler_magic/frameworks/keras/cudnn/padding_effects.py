@@ -1,4 +1,7 @@
-"""Adds to a survey what the advice must know of masked layers, so that its labels are measured."""
+"""Measures whether getting cuDNN would change the predictions of a model with masks.
+
+The advice can then say "same maths" or "changes the maths" from a measurement.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +17,13 @@ from rnn_profiler_magic.frameworks.keras.fix import edits
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.record.layers import MaskScan, Names, Survey
 
-_LARGEST = 1e18  # a record holds no infinity
+_LARGEST = 1e18  # A record cannot hold infinity.
 
 
 def added_to(
     survey: Survey, flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]]
 ) -> Survey:
-    """What cannot be measured is left out."""
+    """Return the survey with the measurements added. Any that fail are left out."""
     for feed, source in looked_at:
         scans = (x for layer in survey.layers for x in layer.mask_scans if x.data == feed.name)
         if any(scan.left_padded or scan.holed for scan in scans):
@@ -39,7 +42,10 @@ def added_to(
 def _with_right_padding(
     survey: Survey, flavour: Flavour, model: Any, sample: TrialRows, padded: TrialRows
 ) -> Survey:
-    """The layers that only their masks keep off cuDNN get it then."""
+    """Record whether moving the padding to the right changes the predictions.
+
+    Layers that were kept off cuDNN only by their masks are measured as if they ran on cuDNN.
+    """
     mended = replace(survey, layers=tuple(replace(x, mask_scans=()) for x in survey.layers))
     before = Predictions(flavour, model, sample, survey, is_profiled=True)
     moved = before.moved_by(model, padded, predictions.differing_on_cudnn(mended))
@@ -49,6 +55,7 @@ def _with_right_padding(
 def _with_moves_on_cudnn(
     survey: Survey, flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]]
 ) -> Survey:
+    """Record how far the predictions would move if each masked layer were edited onto cuDNN."""
     on_cudnn = predictions.differing_on_cudnn(survey)
     paths = [
         layer.path
@@ -70,7 +77,7 @@ def _with_moves_on_cudnn(
 
 
 def _with_variables(survey: Survey, feed: Feed, padded: TrialRows) -> Survey:
-    """Names the arrays that `pad_right` must be given. It cannot mend a stream of batches."""
+    """Record the names of the arrays to pass to `pad_right`, which cannot fix a dataset."""
     if feed.arrays is None or not padded.moved_inputs:
         return survey
     inputs = [nests.leaves(feed.arrays)[position] for position in padded.moved_inputs]

@@ -30,11 +30,13 @@ _ROWS, _MADE_UP_ROWS = 64, 8
 
 @dataclass(frozen=True)
 class TrialRows:
+    """A few rows of data on which a model is run before and after an edit."""
+
     inputs: Any
     targets: Any = None
     is_made_up: bool = False
-    # Once the padding has been moved: the positions of the moved inputs among all of them, and
-    # for each row where each timestep came from.
+    # These are set once the padding has been moved. They say which of the inputs were moved, and
+    # where each timestep of each row came from.
     moved_inputs: tuple[int, ...] = ()
     origins: Any = None
 
@@ -42,7 +44,7 @@ class TrialRows:
 def sample_of(
     flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], survey: Survey
 ) -> TrialRows | None:
-    """Rows of the data, or made-up ones. If the model has masks, some of them are padded."""
+    """Return rows of the data, or made-up rows. If the model has masks, some rows are padded."""
     feed, source = looked_at[0] if looked_at else (None, None)
     specs = probe.input_specs(flavour, model, feed)
     if specs is None:
@@ -65,7 +67,7 @@ def _rows_of(feed: Feed, count: int, including: Sequence[int]) -> TrialRows | No
     if (inputs := feed.some_rows(count, including)) is None:
         return None
     targets = None
-    with faults.expected():  # the targets may not be arrays, or not as many
+    with faults.expected():  # The targets may not be arrays, or may have fewer rows.
         batches = tuple(x[1:2] for x in feed.batches if isinstance(x, tuple) and len(x) > 1)
         of_targets = dataclasses.replace(feed, arrays=feed.targets, batches=batches)
         targets = of_targets.some_rows(count, including)
@@ -77,7 +79,7 @@ def _made_up(model: Any, spec: nests.Spec, rows: int) -> Any:
         nests.Spec((rows, *spec.shape[1:]), spec.dtype).example(),
         np.random.RandomState(0),
     )
-    if ones.dtype.kind == "f":  # as tokens these are all 1, which any vocabulary has
+    if ones.dtype.kind == "f":  # Read as tokens these are all 1, which any vocabulary has.
         return (ones + random.uniform(0, 0.9, ones.shape)).astype(ones.dtype)
     sizes = [x.input_dim for _, x in model_tree.walk(model) if model_tree.is_a(x, "Embedding")]
     if ones.dtype.kind in "iu" and ones.ndim > 1 and min(sizes, default=0) > 1:
@@ -86,7 +88,10 @@ def _made_up(model: Any, spec: nests.Spec, rows: int) -> Any:
 
 
 def _padding_values(sample: TrialRows, survey: Survey) -> dict[int, Any]:
-    """By position among the inputs, for those that are as long as the masked sequences."""
+    """Return the padding value of each input that is as long as the masked sequences.
+
+    The keys are the positions among the inputs.
+    """
     lengths = {layer.timesteps for layer in survey.layers if layer.masked}
     return {
         position: False if leaf.dtype.kind == "b" else survey.mask_value
@@ -96,7 +101,7 @@ def _padding_values(sample: TrialRows, survey: Survey) -> dict[int, Any]:
 
 
 def _with_padding(sample: TrialRows, survey: Survey) -> TrialRows:
-    """Data that is sorted by length may have given only full rows. Then every other one is cut."""
+    """Pad every other row if none is padded, as can happen with data that is sorted by length."""
     values, leaves = _padding_values(sample, survey), nests.leaves(sample.inputs)
     if not all(padding.real_timesteps(leaves[n], value).all() for n, value in values.items()):
         return sample
@@ -126,7 +131,7 @@ def _nested_like(nest: Any, leaves: list[Any]) -> Any:
 
 
 def differing_on_cudnn(survey: Survey) -> set[str]:
-    """The paths of the layers that get cuDNN on this data, and write other padding there."""
+    """Return the paths of the layers that get cuDNN, and so differ at padded timesteps."""
     return {
         layer.path
         for layer in survey.layers
@@ -139,7 +144,10 @@ def differing_on_cudnn(survey: Survey) -> set[str]:
 
 
 class Predictions:
-    """Of one model on one sample. Each method raises what the models raise."""
+    """Compares other predictions with those of one model on some rows.
+
+    An error that a model raises is passed on to the caller.
+    """
 
     def __init__(
         self,
@@ -155,7 +163,10 @@ class Predictions:
         self._references: dict[frozenset[str], Reference] = {}
 
     def moved_by(self, model: Any, sample: TrialRows, on_cudnn: Collection[str]) -> Difference:
-        """The larger of the moves on a CPU and on a GPU, where `on_cudnn` holds for the model."""
+        """Return how far `model`'s predictions differ, on a CPU or a GPU, whichever is worse.
+
+        `on_cudnn` has the paths of its layers that are to be emulated as cuDNN for the GPU.
+        """
         on_cpu = self._moved(frozenset(), model, sample, frozenset())
         if not (on_cudnn or self.on_cudnn):
             return on_cpu
@@ -175,7 +186,8 @@ class Predictions:
         found = reference.of_outputs(result)
         if sample.origins is None:
             return found
-        # Outputs for each timestep move with it. Others may have that shape by chance.
+        # Outputs for each timestep move with the padding, but other outputs may have the same
+        # shape by chance. So both orders are tried.
         restored = nests.map_nest(lambda x: _moved_back(x, sample.origins), result.outputs)
         in_old_order = reference.of_outputs(result._replace(outputs=restored))
         return min(found, in_old_order, key=lambda each: (not each.is_noise, each.largest))

@@ -1,4 +1,4 @@
-"""Asks the framework's own dispatch which kernel each layer gets. Give it only a copy."""
+"""Asks Keras's own dispatch which kernel each layer gets. This alters the model, so pass a copy."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Call:
 
 @dataclass
 class _Spy:
-    """Stands in front of the `call` of each recurrent layer and Bidirectional."""
+    """Wraps the `call` of each recurrent layer and Bidirectional, and notes what happens in it."""
 
     flavour: Flavour
     calls: dict[int, list[_Call]] = field(default_factory=dict)
@@ -55,9 +55,8 @@ class _Spy:
                 return self.flavour.dispatch.call_briefly(layer, original, args, options)
             except Exception as error:
                 this.error = faults.telling_line(error)
-                with (
-                    self.flavour.dispatch.without_cudnn()
-                ):  # so that the layers after it are reached
+                # Call it again without cuDNN, so that the layers after it are reached.
+                with self.flavour.dispatch.without_cudnn():
                     for each in both or [layer]:
                         vars(each)["use_cudnn"] = False
                     return original(*args, **options)
@@ -69,7 +68,8 @@ class _Spy:
                         self.calls.setdefault(id(each), []).append(this)
                 self.calls.setdefault(id(layer), []).append(this)
 
-        call.autograph_info__ = None  # type: ignore[attr-defined]  # AutoGraph: leave this as it is
+        # This mark keeps AutoGraph from rewriting the function.
+        call.autograph_info__ = None  # type: ignore[attr-defined]
         vars(layer)["call"] = call
 
     def _begin(self, args: Any, options: dict[str, Any]) -> _Call:
@@ -87,7 +87,7 @@ class _Spy:
 
 
 def _by_name(call: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """All arguments but the first as keywords, so that a mask is found however it was passed."""
+    """Turn all arguments but the first into keywords, so that a mask is always found by name."""
     parameters = inspect.signature(call).parameters.values()
     names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
     if len(args) > len(names):
@@ -98,11 +98,11 @@ def _by_name(call: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[s
 def survey(
     flavour: Flavour, model: Any, data: Sequence[tuple[Feed, Any]], is_training: bool
 ) -> Survey:
-    """`data` pairs each Feed with what it was made from."""
+    """Dry-run the model as if there were a GPU. `data` pairs each Feed with its source."""
     inputs, knows_lengths = _input_specs(flavour, model, data[0][0] if data else None)
     problem = None if inputs is not None else "its input shape is not known without data"
     if inputs is not None and not all(layer.built for _, layer in model_tree.walk(model)):
-        with faults.expected():  # the dry run will meet it again, and say where
+        with faults.expected():  # The dry run meets the same error, and reports it.
             flavour.dispatch.build(model, inputs)
     found = model_tree.recurrent(model)
     described = [layer_facts.describe(flavour, path, layer) for path, layer in found]
@@ -160,7 +160,10 @@ def _has_targets_per_step(feed: Feed, layers: list[LayerFacts]) -> bool:
 
 
 def _wrong_width(found: list[tuple[str, Any]], spy: _Spy) -> str | None:
-    """The cuDNN path finds this out only when it runs."""
+    """Describe a layer that gets the wrong number of features, if there is one.
+
+    The cuDNN path raises an error for that only when it really runs, so a dry run misses it.
+    """
     for path, layer in found:
         if model_tree.family(layer) in ("lstm", "gru") and layer.built:
             width = layer.cell.kernel.shape[0]
@@ -175,7 +178,7 @@ def input_specs(flavour: Flavour, model: Any, feed: Feed | None) -> Any:
 
 
 def _input_specs(flavour: Flavour, model: Any, feed: Feed | None) -> tuple[Any, bool]:
-    """Also whether the lengths are real, and not placeholders that a dry run made up."""
+    """Return the inputs' specs, and whether the lengths that a dry run sees are the real ones."""
     declared = _declared_specs(flavour, model)
     specs = feed.specs() if feed else None
     if specs is None:
@@ -207,13 +210,13 @@ def _fixed_rows(specs: Any) -> int | None:
 
 
 def _try_alone(flavour: Flavour, layer: Any) -> None:
-    """For a layer that the model's own call did not reach. What masks it gets stays unknown."""
+    """Dry-run a layer that the model's own call did not reach. Its masks stay unknown."""
     kernel = getattr(getattr(layer, "cell", None), "kernel", None)
     kernel = getattr(layer, "kernel", None) if kernel is None else kernel
     states = nests.leaves(layer.states) if layer.stateful and layer.built else []
     rows = states[0].shape[0] if states else 2
     spec = Spec((rows, 2, 1 if kernel is None else kernel.shape[0]), "float32")
-    with faults.expected():  # the spy has noted it, or the verdict is "unknown"
+    with faults.expected():  # The spy notes an error, or else the verdict is "unknown".
         if not layer.built:
             layer.build(spec.shape)
         flavour.dispatch.dry_run(layer, spec, [], True)
@@ -256,7 +259,7 @@ def _with_mask_scans(
         try:
             feed.sample_more(source)
             scans = masks.scan(read, feed, groups, fixed_rows)
-        except Exception as error:  # the verdict then says that the masks are unchecked
+        except Exception as error:  # The verdict then says that the masks are unchecked.
             faults.handle(error, is_expected=True)
             continue
         for n, scan in zip(wanted, scans, strict=True):

@@ -1,4 +1,7 @@
-"""Explains a verdict. The framework has decided; these rules only say why, and what to edit."""
+"""Explains the verdict on a Keras layer.
+
+Keras's own dispatch has already chosen the kernel. These functions only say why, and what to edit.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,11 @@ def _use(edit: Edit, text: str, remark: str = "") -> Reason:
     return Reason(edit.argument, text, f"use `{edit.source}`{remark}", edit.changes_maths)
 
 
-# The first Keras version with a cuDNN path, by flavour and family. None: there is none yet.
+# The first Keras version that has a cuDNN path, by flavour and family, or None if none has yet.
 _SINCE: dict[tuple[FlavourName, Family], tuple[int, int] | None] = {
     ("keras3-jax", "lstm"): (3, 14),
     ("keras3-jax", "gru"): None,
-    ("keras3-torch", "lstm"): (3, 15),  # from 3.10 it tries, swallows an error and falls back
+    ("keras3-torch", "lstm"): (3, 15),  # From 3.10 it tries cuDNN, fails silently and falls back.
     ("keras3-torch", "gru"): (3, 14),
 }
 
@@ -39,7 +42,7 @@ def _version(survey: Survey) -> tuple[int, ...]:
 
 
 def has_no_kernel(survey: Survey, layer: LayerFacts) -> Reason | None:
-    """For a layer that did not fall back, because there was nothing to fall back from."""
+    """Return a reason if this Keras has no cuDNN kernel for this kind of layer, or else None."""
     if layer.family == "simple":
         return _no_kernel("Keras has no cuDNN kernel for SimpleRNN.", "GRU", True)
     if layer.family == "conv":
@@ -70,7 +73,7 @@ def has_no_kernel(survey: Survey, layer: LayerFacts) -> Reason | None:
 
 
 def stays_generic(survey: Survey, layer: LayerFacts) -> bool:
-    """Whether something that is no argument of the layer would keep it off cuDNN after any edit."""
+    """Return True if the layer would stay off cuDNN however its arguments were edited."""
     kinds: list[Family] = ["lstm" if "LSTM" in name else "gru" for name in layer.cell_names]
     firsts = (_SINCE.get((survey.flavour, kind), (0, 0)) for kind in kinds)
     return (
@@ -96,15 +99,18 @@ def of_arguments(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
             text = f"`dropout={value}`: Keras before 3.4 keeps dropout off cuDNN."
             edit = "upgrade Keras, or use `dropout=0` and a SpatialDropout1D layer before this one"
             yield Reason(name, text, edit, False)
-        elif needed := edits.REQUIREMENTS.get(name):  # a later release may record others
+        elif needed := edits.REQUIREMENTS.get(name):  # A later release may record other names.
             remark = needed.remark
             if survey.flavour == "keras3-jax" and layer.go_backwards and layer.return_sequences:
                 remark += ", but check the output: this cuDNN path seems to reverse time on JAX"
-            why = needed.why + ", though this one computes the same" * (name in layer.lookalikes)
+            why = needed.why
+            if name in layer.lookalikes:
+                why += ", though this one computes the same"
             yield _use(edits.meeting(layer, name), f"`{name}={value}`: {why}.", remark)
 
 
 def of_context(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
+    """Yield the reasons that lie outside the layer, such as masks, XLA and global settings."""
     if refuses_any_mask(survey) and layer.masked:
         yield Reason(
             "mask",
@@ -163,7 +169,10 @@ def is_on_cpu(layer: LayerFacts) -> bool:
 
 
 def leaves_its_scope(survey: Survey, layer: LayerFacts) -> bool:
-    """cuDNN's op has no CPU kernel, so TensorFlow runs it on the GPU under a CPU scope too."""
+    """Return True if the layer runs on the GPU although a device scope asks for the CPU.
+
+    cuDNN's op has no CPU kernel, so TensorFlow ignores the scope for it.
+    """
     asks_for_cudnn = survey.flavour == "keras3-tensorflow" or layer.family == "legacy"
     return asks_for_cudnn and is_on_cpu(layer) and bool(layer.reaches_cudnn)
 
@@ -171,11 +180,13 @@ def leaves_its_scope(survey: Survey, layer: LayerFacts) -> bool:
 def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
     for scan in layer.mask_scans:
         if scan.bad_rows:
-            fixes = [
-                *([_right_padding(survey)] * bool(scan.left_padded)),
-                *(["keep the mask value out of real timesteps"] * bool(scan.holed)),
-                *(["drop the empty sequences"] * bool(scan.empty)),
-            ]
+            fixes = []
+            if scan.left_padded:
+                fixes.append(_right_padding(survey))
+            if scan.holed:
+                fixes.append("keep the mask value out of real timesteps")
+            if scan.empty:
+                fixes.append("drop the empty sequences")
             text = _mask_text(scan)
             if scan.left_padded and survey.padding_matters:
                 text += " Moving the padding moves this model's predictions, so train it again."
@@ -184,7 +195,7 @@ def of_masks(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
 
 
 def pad_right_lines(survey: Survey) -> list[str] | None:
-    """Statements that mend all of the survey's masks. None if `pad_right` cannot do that."""
+    """Return statements that fix all of the survey's masks, or None if `pad_right` cannot."""
     scans = [scan for layer in survey.layers for scan in layer.mask_scans if scan.bad_rows]
     if any(scan.variable is None or scan.empty for scan in scans):
         return None
@@ -219,6 +230,7 @@ def of_zeros(layer: LayerFacts) -> Reason:
 
 
 def zeros_text(layer: LayerFacts) -> str:
+    """Describe how the layer's output at padded timesteps would change on cuDNN."""
     writes, instead = "writes zeros", "repeats the last output"
     if not layer.return_sequences:  # with `zero_output_for_mask=True`
         writes, instead = instead, writes
@@ -241,7 +253,7 @@ def of_failure(survey: Survey) -> Reason:
 
 
 def after_the_edits(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
-    """What the generic kernel puts up with, and cuDNN would raise an error for."""
+    """Yield the problems that the layer would meet next, once it was edited to reach cuDNN."""
     if layer.moves_on_cudnn is not None:
         yield of_zeros(layer)
     if survey.flavour == "keras3-jax" and layer.dtype != "float32" and not layer.masked:
@@ -249,12 +261,12 @@ def after_the_edits(survey: Survey, layer: LayerFacts) -> Iterator[Reason]:
         yield Reason("dtype", text, 'give this layer `dtype="float32"`', True)
     if survey.in_own_function and survey.xla_forbids_cudnn:
         yield _without_xla(survey, layer, "Make both edits: XLA raises an error for a cuDNN op.")
+    both = " Make both edits: without this one, the layer would raise an error on a GPU."
     for reason in of_masks(survey, layer):
-        both = " Make both edits: without this one, the layer would raise an error on a GPU."
-        yield replace(reason, text=reason.text + both * rejects_masks_loudly(survey))
+        yield replace(reason, text=reason.text + both) if raises_for_bad_masks(survey) else reason
 
 
-def rejects_masks_loudly(survey: Survey) -> bool:
+def raises_for_bad_masks(survey: Survey) -> bool:
     return survey.flavour == "keras3-tensorflow" and not survey.run_eagerly
 
 

@@ -29,7 +29,7 @@ class Data(NamedTuple):
 def survey(
     flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], is_training: bool = True
 ) -> Survey:
-    """The layers' kernels, and what a move to cuDNN would do to the predictions of masked ones."""
+    """Find each layer's kernel, and measure how cuDNN would change masked layers' predictions."""
     found = probed(flavour, model, looked_at, is_training)
     return padding_effects.added_to(found, flavour, model, looked_at)
 
@@ -37,7 +37,7 @@ def survey(
 def probed(
     flavour: Flavour, model: Any, looked_at: Sequence[tuple[Feed, Any]], is_training: bool = True
 ) -> Survey:
-    """Only the layers' kernels."""
+    """Find each layer's kernel, without measuring any predictions."""
     with sandbox.leaving_no_trace():
         copy = sandbox.sealed_copy(model, flavour.dispatch.is_shared_by_copies)
         found = probe.survey(flavour, copy, looked_at, is_training)
@@ -52,7 +52,10 @@ def probed(
 
 
 def _failure(flavour: Flavour, model: Any, feed: Feed, source: Any) -> str | None:
-    """A dry run can fail where the model itself would not, so this really calls a copy."""
+    """Really call a copy of the model, and return its error or None.
+
+    This confirms a failed dry run, which can fail where the model itself would not.
+    """
     inputs = None
     with faults.expected():
         if feeds.is_ragged(source):
@@ -80,14 +83,14 @@ def names_of(model: Any, x: Any = None, y: Any = None) -> Names:
 
 
 def look_at(flavour: Flavour, data: Data) -> tuple[Feed, Any]:
-    """What the data looks like, and where more of it can be read without harm."""
+    """Return a Feed that describes the data, and a source from which more can safely be read."""
     x = data.x
     if isinstance(x, Feed):
         return x, None
     feed = Feed(data.name, feeds.kind_of(x))
-    # Data that only Keras understands goes unseen.
+    # Data of a kind that only Keras can read is not looked at.
     with faults.expected(), contextlib.ExitStack() as stack:
-        if feed.kind == "sequence":  # __getitem__ may count, cache or draw random numbers
+        if feed.kind == "sequence":  # Its `__getitem__` may change state, so read a copy.
             stack.enter_context(sandbox.leaving_no_trace())
             x = sandbox.sealed_copy(
                 x, flavour.dispatch.is_shared_by_copies, may_use_local_modules=False

@@ -1,4 +1,4 @@
-"""What `fix` would try for a model, going by its survey alone, and the line that calls it."""
+"""Plans from a survey alone what `fix` would try, and writes the code that calls it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ Plan = dict[str, list[Edit]]  # by the path of each layer
 
 
 def planned(survey: Survey, change_maths: bool) -> tuple[Plan, dict[str, str]]:
-    """Each layer's edits, and why a layer gets none. Part of its edits would gain nothing."""
+    """Return the edits for each layer, and the reason for each layer that is skipped.
+
+    A layer gets all of its edits or none, because only some of them would not get it cuDNN.
+    """
     plan, skipped = {}, {}
     for layer in survey.layers:
         if own := edits.for_cudnn(layer):
@@ -37,6 +40,7 @@ def _obstacle(survey: Survey, layer: LayerFacts) -> str | None:
 
 
 def _change(layer: LayerFacts, own: list[Edit]) -> str | None:
+    """Return a message if these edits would change the maths, or else None."""
     if changing := " and ".join(f"`{edit.source}`" for edit in own if edit.changes_maths):
         return f"It needs {changing}, which changes the maths: pass `change_maths=True`."
     if layer.moves_on_cudnn is not None:
@@ -45,17 +49,20 @@ def _change(layer: LayerFacts, own: list[Edit]) -> str | None:
 
 
 def held_by_xla(survey: Survey) -> list[str]:
-    """The paths of the layers that need no edit of their own, but XLA turned off."""
+    """Return the paths of the layers that need no edit, but only XLA turned off."""
     ids = {x.path: {reason.id for reason in x.reasons} for x in verdicts.of_survey(survey)}
     besides = {"mask-rejected", "padded-steps"}
     return [path for path, own in ids.items() if own - besides == {"jit_compile"}]
 
 
 def offer(survey: Survey, paths: Collection[str] | None = None) -> Offer | None:
-    """The line for these layers, or for all. It changes the maths only if one of them must."""
+    """Return the code that fixes the layers at `paths`, or all layers.
+
+    It changes the maths only if one of those layers needs that.
+    """
     wanted = [x for x in _fixable(survey) if paths is None or x.path in paths]
     padding = reasons.pad_right_lines(survey)
-    if not wanted or padding is None:  # cuDNN would meet masks that it raises an error for
+    if not wanted or padding is None:  # cuDNN would raise an error for such masks.
         return None
     changes_maths = any(needs_other_maths(survey, layer) for layer in wanted)
     if survey.padding_matters is not False and not changes_maths:

@@ -1,4 +1,4 @@
-"""Lines of source that make an edited layer or model."""
+"""Writes the source code that makes an edited layer or model."""
 
 from __future__ import annotations
 
@@ -26,7 +26,11 @@ def of_portable(model: str, target: str = "without_cudnn") -> str:
 
 
 def is_made_by_users_code(model: Any, path: str) -> bool:
-    """Then loading a saved model runs that code again, which makes the layer as it was."""
+    """Return True if the layer is inside one of the user's own classes.
+
+    Loading a saved model then runs that class's code again, which makes the layer as it was before
+    the edit.
+    """
     holders = (x for own, x in model_tree.walk(model) if path.startswith(f"{own}/"))
     return any(is_users(type(holder).__module__) for holder in holders)
 
@@ -49,7 +53,10 @@ def _call(layer: Any, writes_zeros: bool = False) -> str:
 
 
 def _object(argument: str, value: Any, default: Any) -> list[str]:
-    """Nothing if it is the default, which is given as a name such as "glorot_uniform"."""
+    """Write an argument whose value is an object, such as an initializer.
+
+    Return nothing if it is the default, which is given as a name such as "glorot_uniform".
+    """
     cls, module = type(value), f"keras.{argument.rpartition('_')[2]}s."
     if str(default).replace("_", "") == cls.__name__.lower():
         return []

@@ -1,4 +1,4 @@
-"""Whether torch would give a recurrent module cuDNN. See `use_cudnn` in ATen's RNN.cpp."""
+"""Tells whether torch would give a recurrent module cuDNN. See `use_cudnn` in ATen's RNN.cpp."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _BFLOAT16_CUDNN, _BFLOAT16_CAPABILITY = 91_300, 8
 
 
 def accepts(tensor: Any) -> bool:
-    """For an input of this dtype, were it on a GPU, under the flags that hold now."""
+    """Return True if cuDNN would take an input of this dtype on a GPU, under the current flags."""
     if tensor.dtype == torch.bfloat16:
         return bool(torch.backends.cudnn.enabled) and _has_bfloat16(tensor.device)
     on_a_gpu = types.SimpleNamespace(device=types.SimpleNamespace(type="cuda"), dtype=tensor.dtype)
@@ -23,7 +23,7 @@ def accepts(tensor: Any) -> bool:
 
 @contextlib.contextmanager
 def cudnn_enabled(is_enabled: bool) -> Iterator[None]:
-    """torch's own `cudnn.flags` resets the other flags too."""
+    """Switch only this flag for a block. torch's own `cudnn.flags` resets the others too."""
     before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, is_enabled
     try:
         yield
@@ -33,7 +33,7 @@ def cudnn_enabled(is_enabled: bool) -> Iterator[None]:
 
 @functools.cache
 def _own_check() -> Any:
-    """A copy of torch's `is_acceptable` that believes cuDNN to be installed."""
+    """Return a copy of torch's `is_acceptable` that believes cuDNN to be installed."""
     check = torch.backends.cudnn.is_acceptable
     scope = {**check.__globals__, "is_available": lambda: True, "_init": lambda: True}
     return types.FunctionType(check.__code__, scope)
@@ -41,7 +41,7 @@ def _own_check() -> Any:
 
 @functools.cache
 def _has_bfloat16(device: Any) -> bool:
-    """Only the C++ side knows of it, and that cannot be asked, so this is a rule."""
+    """Repeat torch's check for bfloat16, which is in C++ and cannot be called from Python."""
     return bool(
         device.type == "cuda"
         and torch.__version__ >= "2.10"

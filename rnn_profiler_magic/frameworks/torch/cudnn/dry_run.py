@@ -21,7 +21,11 @@ _WHOLE_ITEMS, _ROWS = 2**21, 2
 
 
 def batch_of(data: Any, count: int = _ROWS) -> Any:
-    """None where reading one would use it up. A loader's sampler and workers are left alone."""
+    """Return one batch of the data, or None if reading it would use the data up.
+
+    A DataLoader's batch is read straight from its dataset, so that its sampler and workers are not
+    disturbed.
+    """
     collate: Any = torch_data.default_collate
     if isinstance(data, torch_data.DataLoader):
         if data.batch_sampler is None:
@@ -46,7 +50,7 @@ def is_empty(batch: Any) -> bool:
 
 
 def run(model: Any, batch: Any, seen: dict[int, Sighting]) -> None:
-    """Raises what the model raises."""
+    """Call the model once, and note its modules' calls in `seen`. The model's errors propagate."""
 
     def see(module: Any, args: Any, options: Any, outputs: Any) -> None:
         if given := sightings.arguments(args, options):
@@ -59,15 +63,18 @@ def run(model: Any, batch: Any, seen: dict[int, Sighting]) -> None:
 
 
 def few_rows(model: Any, batch: Any, count: int = _ROWS) -> Any:
-    """The batch as tensors for this model. A large one is cut down to `count` rows."""
+    """Return the batch as tensors for this model. A large one is cut down to `count` rows."""
     recurrent = (x for x in model.modules() if isinstance(x, modules.RECURRENT))
     axis = int(any(not getattr(module, "batch_first", True) for module in recurrent))
     return as_tensors(batch, model, _cut(batch, axis, count))
 
 
 def call_once(model: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
-    """Returns the arguments and keywords that the model took. Raises what the model raises."""
-    model = getattr(model, "_orig_mod", model)  # compiling it would take seconds
+    """Call the model on the batch, and return the arguments and keywords that it accepted.
+
+    If it accepts no way of passing the batch, raise the error of the likeliest way.
+    """
+    model = getattr(model, "_orig_mod", model)  # Compiling it would take seconds.
     errors = []
     for args, options in _calls(model, batch):
         try:
@@ -81,13 +88,16 @@ def call_once(model: Any, batch: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _calls(model: Any, batch: Any) -> list[tuple[Any, dict[str, Any]]]:
-    """Nothing says where the inputs end and the targets begin, so the likeliest comes first."""
+    """List the ways to pass the batch to the model, the likeliest first.
+
+    There are several, because a batch does not say where its inputs end and its targets begin.
+    """
     parameters: Mapping[str, inspect.Parameter] = {}
-    if not isinstance(model, torch.jit.ScriptModule):  # whose methods have no signature
+    if not isinstance(model, torch.jit.ScriptModule):  # Its methods have no signature.
         parameters = inspect.signature(model.forward).parameters
     if isinstance(batch, Mapping):
         named = {name: value for name, value in batch.items() if name in parameters}
-        return [((), named)] * bool(named) + [((batch,), {})]
+        return [((), named), ((batch,), {})] if named else [((batch,), {})]
     if type(batch) not in (tuple, list):
         return [((batch,), {})]
     least = max(
@@ -97,7 +107,7 @@ def _calls(model: Any, batch: Any) -> list[tuple[Any, dict[str, Any]]]:
 
 
 def _cut(batch: Any, batch_axis: int, count: int) -> Callable[[Any], Any]:
-    """Takes a few rows of a large batch, and the same rows of its lengths, masks and state."""
+    """Return a function that keeps the same few rows of each array in a large batch."""
     shape = max((x.shape for x in _arrays(batch)), key=math.prod, default=())
     if math.prod(shape) <= _WHOLE_ITEMS:
         return lambda array: array
@@ -122,7 +132,7 @@ def _arrays(nest: Any) -> list[Any]:
 
 
 def as_tensors(nest: Any, model: Any, cut: Callable[[Any], Any] = lambda array: array) -> Any:
-    """Copies, on the model's device."""
+    """Return copies of the arrays as tensors on the model's device."""
     weight = next(model.parameters(), torch.empty(0))
     if isinstance(nest, PackedSequence):
         return nest.to(weight.device)

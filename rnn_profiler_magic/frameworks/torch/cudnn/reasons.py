@@ -1,4 +1,4 @@
-"""Explains what a plain torch module gets, in torch's words."""
+"""Explains the verdict on a torch module, in torch's words. It does not import torch."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from rnn_profiler_magic.record.layers import LayerFacts, Survey
 
 BFLOAT16_ON_TORCH = (
     "For bfloat16, cuDNN needs torch 2.10, cuDNN 9.13 and a GPU of compute capability 8. "
-    "Otherwise torch falls back in silence."
+    "Otherwise torch falls back silently."
 )
 _RULE = "(a rule from torch's source: only a GPU can be asked)"
 _WITHOUT = "call it under `with torch.backends.cudnn.flags(enabled=False):`"
-# By what backends/plain_torch/sightings.py has noted. `{}` is its value.
+# The keys of these tables are the names that sightings.py notes. `{}` stands for the noted value.
 _FALLBACKS = {
     "enabled": Reason(
         "setting",
@@ -113,8 +113,10 @@ def notes(survey: Survey, layer: LayerFacts, is_on_cudnn: bool) -> list[str]:
     if not is_on_cudnn:
         return found
     slower = [text for name, text in _NOT_PERSISTENT.items() if name in noted]
-    if slower := slower + ["float64"] * (layer.dtype == "float64"):
-        found.append(f"With {' and '.join(slower)}, cuDNN does without its persistent algorithms.")
+    if layer.dtype == "float64":
+        slower.append("float64")
+    if slower:
+        found.append(f"With {' and '.join(slower)}, cuDNN cannot use its persistent algorithms.")
     if "compiled" in noted:
         found.append("`torch.compile` breaks its graph at this module, and leaves it to cuDNN.")
     elif layer.masked is None:

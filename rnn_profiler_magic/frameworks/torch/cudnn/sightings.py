@@ -1,4 +1,7 @@
-"""What a recurrent module's calls show. Much that matters to cuDNN is not in the module itself."""
+"""Collects facts from a recurrent module's calls.
+
+Much that matters to cuDNN, such as the input's dtype and length, is not in the module itself.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +20,17 @@ _LOOP_CALLS = 5
 
 
 class Sighting:
-    """It holds no reference to the module. Oddities are explained in cudnn/torch_reasons.py."""
+    """What the calls of one module have shown so far.
+
+    It holds no reference to the module, so that the module can be freed. reasons.py explains each
+    name that is noted here.
+    """
 
     def __init__(self, facts: LayerFacts, module: Any, is_compiled: bool) -> None:
         self._facts, self._is_cell = facts, facts.family == "loop"
         self._lasting = {"compiled": "True"} if is_compiled else {}
-        self._lasting |= (
-            {"proj_size": str(size)} if (size := getattr(module, "proj_size", 0)) else {}
-        )
+        if size := getattr(module, "proj_size", 0):
+            self._lasting["proj_size"] = str(size)
         if self._is_cell and not getattr(module, "bias", True):
             self._lasting["bias"] = "False"
         if self._is_cell and getattr(module, "nonlinearity", "tanh") != "tanh":
@@ -35,7 +41,7 @@ class Sighting:
         self._pass, self._calls, self._most_calls = 0, 0, 1
         self.is_called, self.has_news, self._has_open_graph = False, True, False
         if (weight := next(module.parameters(), None)) is not None:
-            self._see_kernel(weight)  # which stands in for the input, until there is one
+            self._see_kernel(weight)  # A weight stands in for the input until the first call.
 
     def facts(self) -> LayerFacts:
         is_off = "enabled" in self._oddities or "dtype" in self._oddities
@@ -50,7 +56,7 @@ class Sighting:
         )
 
     def see(self, module: Any, x: Any, state: Any, outputs: Any, this_pass: int) -> int:
-        """After a call. Returns the size of its batch."""
+        """Note one finished call, and return the size of its batch."""
         is_packed = isinstance(x, PackedSequence)
         data = x.data if is_packed else x
         if not self.is_called:
@@ -75,12 +81,15 @@ class Sighting:
         if length == 1 and state is not None and self._calls >= _LOOP_CALLS:
             self._note("per-timestep")
         if self._see_kernel(data):
-            is_reordered = is_packed and x.sorted_indices is not None  # which copies the state
+            is_reordered = is_packed and x.sorted_indices is not None  # Sorting copies the state.
             self._see_cudnn_call(module, data, length, None if is_reordered else state, outputs)
         return int(rows)
 
     def gradient_begins(self) -> None:
-        """A graph of gradients does no harm until a later call differentiates it."""
+        """Note a second derivative, if an earlier backward pass of this step made a graph.
+
+        `create_graph=True` does no harm until a later call differentiates that graph.
+        """
         if self._has_open_graph:
             self._note("create_graph")
 
@@ -110,7 +119,7 @@ class Sighting:
             node.register_prehook(hook)
 
     def _backward_in_training(self, gradients: Any) -> None:
-        if torch.is_grad_enabled():  # during backward, only `create_graph=True` does that
+        if torch.is_grad_enabled():  # During backward, this means `create_graph=True`.
             self._has_open_graph = True
 
     def _backward_in_eval(self, gradients: Any) -> None:
@@ -123,7 +132,7 @@ class Sighting:
 
 
 def _is_first_axis_slice(step: Any) -> bool:
-    """Whether a cell's input is `x[t]`, and not `x[:, t]`, of a tensor of sequences."""
+    """Return True if a cell's input is `x[t]`, and not `x[:, t]`, of a tensor of sequences."""
     whole = step._base
     return whole is not None and (whole.shape[1:], whole.stride()[1:]) == (
         step.shape,
@@ -142,7 +151,7 @@ def _tensors(nest: Any) -> list[Any]:
 
 
 def of_model(model: Any, name: str) -> dict[int, Sighting]:
-    """By the `id` of each recurrent module."""
+    """Return a new Sighting for each recurrent module of the model, keyed by the module's `id`."""
     walked = list(modules.walk(model, name))
     compiled = tuple(f"{path}/" for path, module in walked if modules.is_compiled(module))
     return {
@@ -153,7 +162,7 @@ def of_model(model: Any, name: str) -> dict[int, Sighting]:
 
 
 def arguments(args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, Any] | None:
-    """The input and the state, unless a subclass takes other arguments."""
+    """Return a call's input and state, or None if a subclass takes other arguments."""
     x = args[0] if args else options.get("input")
     state = args[1] if len(args) > 1 else options.get("hx")
     return (x, state) if isinstance(x, torch.Tensor | PackedSequence) else None
