@@ -10,10 +10,10 @@ from typing import Any
 
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.crossing import settings
-from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable
 
 
-def caller(table: Table, position: int, ask: Callable[[bytes], bytes]) -> Callable[..., Any]:
+def caller(table: ObjectTable, position: int, ask: Callable[[bytes], bytes]) -> Callable[..., Any]:
     """The child's stand-in for the kernel's function at `position`."""
 
     def call(*args: Any) -> Any:
@@ -29,7 +29,7 @@ def caller(table: Table, position: int, ask: Callable[[bytes], bytes]) -> Callab
     return call
 
 
-def serve(table: Table, request: bytes) -> bytes:
+def serve(table: ObjectTable, request: bytes) -> bytes:
     position, args, states = pickle.loads(request)
     own = [setting.read() for setting in settings.RANDOM]
     result = error = None
@@ -55,7 +55,7 @@ def serve(table: Table, request: bytes) -> bytes:
         return _dump(table, (None, RuntimeError(text), []))
 
 
-def _dump(table: Table, value: Any) -> bytes:
+def _dump(table: ObjectTable, value: Any) -> bytes:
     class Pickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> int | None:
             return table.numbers.get(id(obj)) if isinstance(obj, type) else None
@@ -65,7 +65,7 @@ def _dump(table: Table, value: Any) -> bytes:
     return stream.getvalue()
 
 
-def _load(table: Table, data: bytes) -> Any:
+def _load(table: ObjectTable, data: bytes) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, number: int) -> Any:
             return table.objects[number]

@@ -12,7 +12,7 @@ from rnn_profiler_magic.common.entries import ATOMS, Difference, Entries, parts_
 from rnn_profiler_magic.common.recipe import Recipe
 from rnn_profiler_magic.crossing import leaves
 from rnn_profiler_magic.crossing.packing import Packer, is_inline
-from rnn_profiler_magic.crossing.parcel import Parcel, Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable, Parcel
 from rnn_profiler_magic.crossing.rules import containers
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
 
@@ -37,7 +37,7 @@ class Changes(NamedTuple):
 class Baseline:
     """How the objects of a parcel were before the cell ran."""
 
-    def __init__(self, table: Table, parcel: Parcel) -> None:
+    def __init__(self, table: ObjectTable, parcel: Parcel) -> None:
         self._table, self._leaves = table, parcel.leaves
         self._memories = [memory.digest() for memory in table.memories]
         self._leaf_digests = array(

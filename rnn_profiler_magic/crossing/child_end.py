@@ -17,7 +17,7 @@ from rnn_profiler_magic.crossing.changes import Baseline, Changes
 from rnn_profiler_magic.crossing.libraries import assignments, carrying, patches
 from rnn_profiler_magic.crossing.libraries.sites import Site, package_of
 from rnn_profiler_magic.crossing.packing import Packer
-from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable
 from rnn_profiler_magic.crossing.paths import Paths, kind_of
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
 from rnn_profiler_magic.crossing.settings import Surroundings
@@ -31,7 +31,7 @@ _NEVER_RETURNED = SHELLS_OWN | {"__warningregistry__", "__doc__"}
 
 class ChildEnd:
     def __init__(self, namespace: dict[str, Any]) -> None:
-        self.table = Table(namespace)
+        self.table = ObjectTable(namespace)
 
     @uncollected()
     def receive(

@@ -17,7 +17,7 @@ from rnn_profiler_magic.crossing.libraries import assignments, carrying, patches
 from rnn_profiler_magic.crossing.libraries.sites import package_of
 from rnn_profiler_magic.crossing.needs import Needs
 from rnn_profiler_magic.crossing.packing import Packer
-from rnn_profiler_magic.crossing.parcel import Parcel, Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable, Parcel
 from rnn_profiler_magic.crossing.paths import Paths
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
 from rnn_profiler_magic.crossing.settings import Surroundings
@@ -47,7 +47,7 @@ class KernelEnd:
     def __init__(
         self, namespace: dict[str, Any], hidden: Iterable[str] = (), can_serve: bool = True
     ) -> None:
-        self.table = Table(namespace)
+        self.table = ObjectTable(namespace)
         self.notes: list[str] = []
         self._can_serve = can_serve  # whether objects may stay here and be called from afar
         self._hidden = hidden
@@ -60,7 +60,7 @@ class KernelEnd:
         """Whether the cell reaches one. Unlike `send`, it copies no tensor from a GPU."""
         namespace = self.table.namespace
         recipes = RecipeFinder(namespace, in_kernel=True, stops_at=frameworks.PACKAGES)
-        packer = Packer(Table(namespace), recipes)
+        packer = Packer(ObjectTable(namespace), recipes)
         gathered = Gathering(namespace, reach.of_cell(cell), self._hidden)
         gathered.pack_into(packer, {})
         packer.release()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rnn_profiler_magic.common.raw_memory import bounds, bytes_at
 
 Span = tuple[int, int]
-Place = tuple[int, int]  # the number of a Memory, and an offset into it
+Loan = tuple[int, int]  # the number of a Memory, and an offset into it
 _ALIGNMENT = 64  # torch's. Its kernels may round otherwise on memory that is less aligned
 
 # Of a larger array, only the parts that views reach are sent.
@@ -28,7 +28,7 @@ class ArraySpan(NamedTuple):
 
 class Memory:
     def __init__(
-        self, root: NDArray[Any], spans: list[Span] | None = None, lender: Place | None = None
+        self, root: NDArray[Any], spans: list[Span] | None = None, lender: Loan | None = None
     ) -> None:
         self.root = root
         self.spans = spans or []
@@ -82,7 +82,7 @@ class Memory:
 
 
 def _allocate(
-    shape: Any, dtype: Any, strides: Any, owns_data: bool, spans: list[Span], lender: Place | None
+    shape: Any, dtype: Any, strides: Any, owns_data: bool, spans: list[Span], lender: Loan | None
 ) -> Memory:
     # Pages outside the spans are never written, so they cost no memory.
     root = np.ndarray(shape, dtype, strides=strides)

@@ -8,7 +8,7 @@ from typing import Any
 
 from rnn_profiler_magic.common.ownership import is_users, is_users_code
 from rnn_profiler_magic.crossing import reach
-from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable
 from rnn_profiler_magic.crossing.paths import Paths, Place
 
 
@@ -20,7 +20,7 @@ class Needs:
 
     def __init__(
         self,
-        table: Table,
+        table: ObjectTable,
         edges: Mapping[int, Sequence[int]],
         roots: Mapping[str, Sequence[int]],
         values: Mapping[str, Any],

@@ -28,7 +28,7 @@ from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.crossing import leaves, pieces, reach
 from rnn_profiler_magic.crossing.memory import ArraySpan, Memory, find_borrowed
 from rnn_profiler_magic.crossing.missing import Missing
-from rnn_profiler_magic.crossing.parcel import Node, Parcel, Table
+from rnn_profiler_magic.crossing.parcel import Node, ObjectTable, Parcel
 from rnn_profiler_magic.crossing.paths import kind_of
 from rnn_profiler_magic.crossing.rules import code, names
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder, Untested
@@ -46,7 +46,7 @@ class _TooManyObjects(BaseException):
 class Packer:
     """Packs objects that the table does not know yet. It leaves the table alone until `finish`."""
 
-    def __init__(self, table: Table, recipes: RecipeFinder) -> None:
+    def __init__(self, table: ObjectTable, recipes: RecipeFinder) -> None:
         self._table = table
         self._recipes = recipes
         self._stream = io.BytesIO()
@@ -89,7 +89,7 @@ class Packer:
 
     def add_variable(self, name: str, value: Any) -> Sequence[int]:
         """Pack a value that the receiver binds to `name`. Returns the objects that it is."""
-        (self._variables[name],) = self.add(code.Variable(name, value)).refs
+        (self._variables[name],) = self.add(code.Binding(name, value)).refs
         return self.add(value).refs
 
     def add_changed(self, number: int, as_change: Callable[[Recipe], Recipe]) -> None:

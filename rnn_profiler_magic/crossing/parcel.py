@@ -82,7 +82,7 @@ class Numbers:
         return number
 
 
-class Table:
+class ObjectTable:
     """Numbers objects. The kernel's object n and the child's object n are twins."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:

@@ -17,14 +17,13 @@ from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.recipe import CannotCross, InKernel, Recipe
 from rnn_profiler_magic.crossing import reach, settings
 from rnn_profiler_magic.crossing.packing import Packer
-from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
 from rnn_profiler_magic.crossing.tools import all_tools
 from rnn_profiler_magic.crossing.unpacking import Unpacker
+from rnn_profiler_magic.seam import framework_objects
 
 IsShared = Callable[[Any], bool]
-
-_NAMES = ("keras.state", "keras.names")
 
 _COPY_BYTES = 32 * 2**20
 
@@ -85,7 +84,7 @@ def copy(value: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
     namespace = vars(sys.modules["__main__"])
     recipes = _Sharing(namespace, lambda obj: _module_of(obj) is not None, is_sealed=False)
     recipes.replacements = {id(old): new for old, new in replacements}
-    return _copy(value, recipes, Table(namespace), Table(namespace), float("inf"))
+    return _copy(value, recipes, ObjectTable(namespace), ObjectTable(namespace), float("inf"))
 
 
 def sealed_copy(value: Any, is_shared: IsShared, may_use_local_modules: bool = True) -> Any:
@@ -104,11 +103,13 @@ def sealed_copy(value: Any, is_shared: IsShared, may_use_local_modules: bool = T
 
     namespace = vars(sys.modules["__main__"])
     recipes = _Sharing(namespace, shares, is_sealed=True)
-    return _copy(value, recipes, Table(namespace), Table({"__name__": "__main__"}), _COPY_BYTES)
+    return _copy(
+        value, recipes, ObjectTable(namespace), ObjectTable({"__name__": "__main__"}), _COPY_BYTES
+    )
 
 
 def _copy(
-    value: Any, recipes: RecipeFinder, source: Table, target: Table, most_bytes: float
+    value: Any, recipes: RecipeFinder, source: ObjectTable, target: ObjectTable, most_bytes: float
 ) -> Any:
     namespace = source.namespace
     packer = Packer(source, recipes)
@@ -133,7 +134,7 @@ def _copy(
 def leaving_no_trace() -> Iterator[None]:
     """Random generators, Keras's name counters, warnings and output stay as they were."""
     with (
-        _keeping(("random", *_NAMES)),
+        _keeping(("random", *framework_objects.name_counters())),
         warnings.catch_warnings(action="ignore"),
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
@@ -143,7 +144,7 @@ def leaving_no_trace() -> Iterator[None]:
 
 def keeping_names() -> contextlib.AbstractContextManager[None]:
     """Keras's name counters alone. They are this thread's, so a loader's threads may run on."""
-    return _keeping(_NAMES)
+    return _keeping(tuple(framework_objects.name_counters()))
 
 
 @contextlib.contextmanager

@@ -49,11 +49,10 @@ class Surroundings:
         if not changes:
             return self
         environ = {k: v for k, v in {**self.environ, **changes}.items() if v is not None}
-        startup = {k: v for k, v in self.startup.items() if k != "jax.jax_platforms"}
-        if "tensorflow.devices" in startup:
-            startup["tensorflow.devices"] = placement.tensorflow_devices(
-                startup["tensorflow.devices"], placement.chosen(environ) or []
-            )
+        startup = dict(self.startup)
+        # A child may have read these settings, so this process may not have imported the framework.
+        for part in frameworks.all_parts("chosen_gpus"):
+            part.adapt(startup, placement.chosen(environ) or [])
         return replace(self, environ=environ, startup=startup)
 
     def write(self, before: Surroundings | None = None) -> list[str]:

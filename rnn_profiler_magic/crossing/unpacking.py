@@ -17,13 +17,16 @@ from rnn_profiler_magic.common.entries import ABSENT
 from rnn_profiler_magic.common.recipe import instance_dict
 from rnn_profiler_magic.crossing import pieces
 from rnn_profiler_magic.crossing.missing import Missing
-from rnn_profiler_magic.crossing.parcel import Node, Parcel, Table
+from rnn_profiler_magic.crossing.parcel import Node, ObjectTable, Parcel
 from rnn_profiler_magic.crossing.paths import kind_of
 
 
 class Unpacker:
     def __init__(
-        self, table: Table, parcel: Parcel, kernel_function: Callable[[int], Any] | None = None
+        self,
+        table: ObjectTable,
+        parcel: Parcel,
+        kernel_function: Callable[[int], Any] | None = None,
     ) -> None:
         self._table = table
         self._parcel = parcel

@@ -20,11 +20,9 @@ from rnn_profiler_magic.exactness import (
     shared_memory,
     sources,
     switch_calls,
-    traced_state,
     under_way,
 )
-from rnn_profiler_magic.exactness.obstacle import Obstacle
-from rnn_profiler_magic.frameworks.keras.flavours import choosing
+from rnn_profiler_magic.exactness.obstacle import Obstacle, framework_checks
 from rnn_profiler_magic.seam import framework_objects, frameworks
 
 _PICKLING = ("__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__")
@@ -68,11 +66,8 @@ def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
     yield from shared_memory.obstacles(code, needs)
     yield from under_way.of_generators(code, needs)
     yield from under_way.of_threads(needs)
-    yield from traced_state.obstacles(code, needs)
-    if "torch" in frameworks.loaded():
-        from rnn_profiler_magic.frameworks.torch.crossing import autograd
-
-        yield from autograd.obstacles(code, needs)
+    for check in (*framework_checks("in_traces"), *framework_checks("in_gradients")):
+        yield from check(code, needs)
 
 
 def of_arrival(arrival: Arrival, sent: Sent) -> Iterator[Obstacle]:
@@ -121,7 +116,10 @@ def _modes(needs: Needs) -> Iterator[Obstacle]:
 
 def packages_of(needs: Needs) -> set[str]:
     found = set(map(package_of, {*needs.code.imports, *map(tested.home_of, needs.objects())}))
-    return found | ({"tensorflow"} if found & set(choosing.KERAS_PACKAGES) else set())
+    for package in found.intersection(frameworks.PACKAGES):
+        if part := frameworks.of_package(package).part("obstacles"):
+            found.update(part.NAMES.runs_on)
+    return found
 
 
 def _may_use(code: reach.Reach, packages: set[str], site: Site) -> bool:

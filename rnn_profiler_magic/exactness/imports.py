@@ -12,16 +12,11 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.ownership import is_users, is_users_file
 from rnn_profiler_magic.crossing.libraries import tested
 from rnn_profiler_magic.exactness import sources
-from rnn_profiler_magic.exactness.obstacle import Obstacle
+from rnn_profiler_magic.exactness.obstacle import Obstacle, known_names
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
 
 _IMPORTERS = ("import_module", "__import__")
-_RUNS_OTHER_CODE = (
-    "runpy",
-    "importlib.reload",
-    "importlib.spec_from_file_location",
-    "torch.hub.load",
-)
+_RUNS_OTHER_CODE = ("runpy", "importlib.reload", "importlib.spec_from_file_location")
 
 
 def uses(library: str) -> Obstacle:
@@ -61,7 +56,7 @@ def obstacles(code: list[Source]) -> Iterator[Obstacle]:
         for call in source.all(ast.Call):
             if last_name(call.func) in _IMPORTERS and _imported_by(call) is None:
                 yield Obstacle("this cell chooses what to import as it runs")
-    for name in _RUNS_OTHER_CODE:
+    for name in _RUNS_OTHER_CODE + known_names("run_other_code"):
         if any(is_within(path, name) for path in paths):
             yield Obstacle(f"this cell runs other code through `{name}`")
 

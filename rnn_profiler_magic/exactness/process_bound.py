@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.crossing.reach import SHELL_CALLS
 from rnn_profiler_magic.exactness import sources
-from rnn_profiler_magic.exactness.obstacle import Obstacle
+from rnn_profiler_magic.exactness.obstacle import Obstacle, known_names
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
 
 # What these do lasts in the process that calls them, or needs the kernel's own state.
@@ -19,25 +19,15 @@ _ACT_ON_THE_PROCESS = (
     *("asyncio.create_task", "asyncio.ensure_future", "asyncio.get_event_loop"),
     *("asyncio.get_running_loop", "pdb", "rnn_profiler_magic.last_run"),
     *(f"google.colab.{x}" for x in ("output", "widgets", "auth", "runtime", "data_table")),
-    "torch.distributed.init_process_group",
 )
 # What these make belongs to its process. That matters only if the code keeps it.
 _CANNOT_COME_BACK = (
     *("socket.socket", "socket.create_connection", "shelve.open", "dbm.open", "mmap.mmap"),
     *("threading.Thread", "threading.Timer", "subprocess.Popen", "os.popen"),
     *("concurrent.ThreadPoolExecutor", "concurrent.ProcessPoolExecutor"),
-    *(
-        f"{package}.{kind}"
-        for package in ("multiprocessing", "torch.multiprocessing")
-        for kind in ("Process", "Pool", "ThreadPool", "Manager", "Queue")
-    ),
+    *(f"multiprocessing.{x}" for x in ("Process", "Pool", "ThreadPool", "Manager", "Queue")),
     *("gzip.open", "bz2.open", "lzma.open", "zipfile.ZipFile", "tarfile.open"),
     *("tempfile.TemporaryFile", "h5py.File", "pandas.HDFStore", "pandas.ExcelWriter"),
-    *("jax.jit", "jax.pmap", "tensorflow.saved_model.load", "tensorflow.lite.Interpreter"),
-    *("torch.jit.script", "torch.jit.trace", "torch.jit.load", "torch.profiler.profile"),
-    *("torch.cuda.Event", "torch.cuda.CUDAGraph"),
-    *(f"torch.register_module_{x}_hook" for x in ("forward", "forward_pre", "full_backward")),
-    *(f"torch.register_optimizer_step_{x}_hook" for x in ("pre", "post")),
 )
 _MAGICS_FOR_ANY_PROCESS = sources.PYTHON_MAGICS | {
     *("sx", "system", "env", "set_env", "cd", "pwd", "ls", "cat", "cp", "mv", "rm", "mkdir"),
@@ -50,11 +40,13 @@ _IN_THE_BACKGROUND = re.compile(r"(?<!&)&\s*$")
 
 
 def obstacles(source: Source) -> Iterator[Obstacle]:
+    act_on_the_process = _ACT_ON_THE_PROCESS + known_names("act_on_the_process")
+    cannot_come_back = _CANNOT_COME_BACK + known_names("cannot_come_back")
     for node, path in source.references():
-        for name in _ACT_ON_THE_PROCESS:
+        for name in act_on_the_process:
             if is_within(path, name):
                 yield Obstacle(f"this cell uses `{ast.unparse(node)}`, which acts on its process")
-        if any(is_within(path, name) for name in _CANNOT_COME_BACK):
+        if any(is_within(path, name) for name in cannot_come_back):
             call = source.parent(node)
             if _is_kept(source, node) or any(map(_is_daemon, getattr(call, "keywords", ()))):
                 yield Obstacle(f"what `{ast.unparse(node)}` makes could not come back")

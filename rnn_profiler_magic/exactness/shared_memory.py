@@ -19,6 +19,7 @@ from rnn_profiler_magic.crossing.rules import arrays
 from rnn_profiler_magic.exactness import writes
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source, last_name
+from rnn_profiler_magic.seam import frameworks
 
 
 class _Span(NamedTuple):
@@ -29,11 +30,13 @@ class _Span(NamedTuple):
 
 
 def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
-    kinds = _kinds()
+    tensor_types = _tensor_types()
+    kinds = (np.ndarray, *_frame_types(), *tensor_types)
     variables = {k: v for k, v in needs.table.namespace.items() if issubclass(type(v), kinds)}
     named = {id(value): name for name, value in variables.items() if not name.startswith("_")}
     holders = {id(x): x for x in (*needs.objects(kinds), *map(variables.get, named.values()))}
-    for group in _overlapping([span for x in holders.values() for span in _spans(x)]):
+    spans = [span for x in holders.values() for span in _spans(x, tensor_types)]
+    for group in _overlapping(spans):
         sent = [span for span in group if needs.has(span.holder)]
         if not _comes_apart(group, sent):
             continue
@@ -76,24 +79,29 @@ def _overlapping(spans: list[_Span]) -> Iterator[list[_Span]]:
     yield group
 
 
-def _kinds() -> tuple[type, ...]:
-    pandas, torch = sys.modules.get("pandas"), sys.modules.get("torch")
-    frames = (pandas.DataFrame, pandas.Series) if pandas else ()
-    return (np.ndarray, *frames, *([torch.Tensor] if torch else []))
+def _frame_types() -> tuple[type, ...]:
+    pandas = sys.modules.get("pandas")
+    return (pandas.DataFrame, pandas.Series) if pandas else ()
 
 
-def _spans(holder: Any) -> Iterator[_Span]:
+def _tensor_types() -> dict[type, Any]:
+    """Return each type of tensor that may share an array's memory, with its framework's part."""
+    parts = (x for x in frameworks.parts("obstacles") if hasattr(x, "tensor_types"))
+    return {cls: part for part in parts for cls in part.tensor_types()}
+
+
+def _spans(holder: Any, tensor_types: dict[type, Any]) -> Iterator[_Span]:
     if isinstance(holder, np.ndarray):
         root = holder
         while isinstance(root.base, np.ndarray):
             root = root.base
         if root.size:
             yield _Span(*bounds(root), holder, is_frame=False)
-    elif hasattr(type(holder), "untyped_storage"):
-        from rnn_profiler_magic.frameworks.torch.crossing import tensors
-
-        if span := tensors.shared_span(holder):
-            yield _Span(*span, holder, is_frame=False)
+    elif part := next(
+        (x for cls, x in tensor_types.items() if issubclass(type(holder), cls)), None
+    ):
+        if span := part.shared_span(holder):
+            yield _Span(span[0], span[1], holder, is_frame=False)
     else:
         yield from (_Span(*bounds(x), holder, True) for x in arrays.arrays_in(holder) if x.size)
 

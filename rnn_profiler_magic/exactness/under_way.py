@@ -23,9 +23,9 @@ from rnn_profiler_magic.crossing.gathering import Gathering
 from rnn_profiler_magic.crossing.libraries import tested
 from rnn_profiler_magic.crossing.needs import Needs
 from rnn_profiler_magic.crossing.packing import Packer
-from rnn_profiler_magic.crossing.parcel import Table
+from rnn_profiler_magic.crossing.parcel import ObjectTable
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder
-from rnn_profiler_magic.crossing.rules.names import Names
+from rnn_profiler_magic.crossing.rules.names import LibraryNames
 from rnn_profiler_magic.exactness import sources, writes
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source
@@ -41,7 +41,7 @@ class _Reached:
 
     def __init__(self, namespace: dict[str, Any], values: list[Any], code: reach.Reach) -> None:
         recipes = RecipeFinder(namespace, in_kernel=True, only_tested=True)
-        self.packer = Packer(Table(namespace), recipes)
+        self.packer = Packer(ObjectTable(namespace), recipes)
         self.packer.add(tuple(x for x in values if x is not namespace))
         gathering = Gathering(namespace, code, ())
         gathering.pack_into(self.packer, {})
@@ -110,7 +110,7 @@ def _shared_objects(theirs: _Reached, needs: Needs) -> Iterator[Any]:
     """The objects that the cell would get a copy of, and that could be changed."""
     roots = {id(memory.root) for memory in theirs.packer.parcel.memories.values()}
     yield from (x for x in needs.objects(np.ndarray) if id(x) in roots or id(x.base) in roots)
-    library = Names()
+    library = LibraryNames()
     for obj in theirs.objects:
         can_change = not issubclass(type(obj), (*_UNCHANGING, np.ndarray, types.GeneratorType))
         if can_change and needs.has(obj) and not library.recipe(obj):  # each process has its own

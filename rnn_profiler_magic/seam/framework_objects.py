@@ -41,6 +41,16 @@ def unreadable_switches() -> set[str]:
     return {name for x in _adapters() for name in _optional(x, "unreadable_switches") or ()}
 
 
+def name_counters() -> list[str]:
+    """Name the settings that hold the counters from which new layers get their names."""
+    return [name for x in _adapters() for name in getattr(x, "NAME_COUNTERS", ())]
+
+
+def backs_array(array: Any) -> bool:
+    """Say whether the array's base is a tensor whose `numpy()` gives the same array again."""
+    return any(x.backs_array(array) for x in _adapters() if hasattr(x, "backs_array"))
+
+
 def seeds() -> list[int]:
     """Return the seeds that the user has given the frameworks."""
     return [seed for x in _adapters() if (seed := _optional(x, "seed")) is not None]

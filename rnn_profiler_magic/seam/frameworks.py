@@ -10,10 +10,12 @@ A framework is a row here, and a folder in frameworks/ with some of these files,
     replay       replays a captured fit for --compare, and writes each variant's code
     objects      says how its objects and settings cross to the guarded process
     obstacles    finds what would keep a cell in the kernel
+    chosen_gpus  adapts its startup settings to the GPUs that --device has chosen
     memory       reads its counters of GPU memory
     hooks        stays in place between cells
 
 `verdicts`, `wording` and `replay` also serve saved runs, so they must not import the framework.
+Nor must `obstacles` and `chosen_gpus`, which are also asked where it has not been imported.
 Nothing here imports a framework that the process has not imported already.
 """
 
@@ -86,3 +88,8 @@ def parts(name: str) -> list[Any]:
     """Return this part of each loaded framework that has it."""
     found = (x.part(name) for x in dict.fromkeys(map(of_package, loaded())))
     return [part for part in found if part is not None]
+
+
+def all_parts(name: str) -> list[Any]:
+    """Return this part of every framework that has it, whether or not the framework is loaded."""
+    return [part for x in FRAMEWORKS if (part := x.part(name)) is not None]

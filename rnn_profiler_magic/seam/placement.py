@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 CHOSEN = "RNNPROFILE_CHOSEN_GPUS"  # the kernel's numbers for the child's GPUs; empty for none
 
@@ -34,21 +33,3 @@ def here(kernels: int, is_weight: bool = False) -> int:
 def in_kernel(own: int) -> int:
     gpus = chosen() or []
     return _weights_came_from.get(own, gpus[own]) if own < len(gpus) else own
-
-
-def tensorflow_devices(entries: tuple[Any, ...], gpus: list[int]) -> tuple[Any, ...]:
-    """The kernel's setup for the chosen GPUs. A memory limit on another one holds for them too."""
-    limited = {
-        int(name.rpartition(":")[2]): (growth, split)
-        for name, _, growth, split in entries
-        if "GPU" in name and (growth or split)
-    }
-    first = next(iter(limited.values()), None)
-    return (
-        *(entry for entry in entries if "CPU" in entry[0]),
-        *(
-            (f"/physical_device:GPU:{own}", True, *setup)
-            for own, kernels in enumerate(gpus)
-            if (setup := limited.get(kernels, first))
-        ),
-    )

@@ -3,7 +3,8 @@
 import pytest
 from kernels import flavour_environ
 
-from rnn_profiler_magic.exactness.switch_calls import CARRIED, SETTER
+from rnn_profiler_magic.exactness.obstacle import known_names
+from rnn_profiler_magic.exactness.switch_calls import SETTER
 
 pytestmark = pytest.mark.slow
 # Each change, with an expression that is false before it and true after it.
@@ -78,7 +79,8 @@ half = tf.config.LogicalDeviceConfiguration()
 def test_each_switch_that_is_said_to_cross_is_tried():
     tried = set(SETTER.findall(" ".join([*TORCH, *TENSORFLOW])))
     # These need a GPU, so gpu/test_placement.py tries them.
-    assert CARRIED - tried == {"set_memory_growth", "set_device", "set_per_process_memory_fraction"}
+    untried = set(known_names("carried_switches")) - tried
+    assert untried == {"set_memory_growth", "set_device", "set_per_process_memory_fraction"}
 
 
 @pytest.mark.parametrize(("package", "switches"), [("torch", TORCH), ("tensorflow", TENSORFLOW)])

@@ -6,6 +6,7 @@ import operator
 import os
 import pickle
 import sqlite3
+import subprocess
 import sys
 import threading
 import types
@@ -167,6 +168,27 @@ def test_an_obstacle_names_the_variable_and_not_a_librarys_insides():
         link=sqlite3.connect(":memory:"),
     )
     assert "the sqlite3.Connection in `log` (logging.LogRecord" in obstacles(notebook, "log")
+
+
+def test_a_frameworks_obstacles_are_found_before_it_is_imported():
+    cells = {
+        "import jax\nstep = jax.jit(len)": "jax.jit",
+        "import torch\ntorch.distributed.init_process_group()": "init_process_group",
+        "import torch\nnet = torch.hub.load('a', 'b')": "torch.hub.load",
+        "import tensorflow as tf\nnet = tf.saved_model.load('a')": "tf.saved_model.load",
+        "import keras\nkeras.config.set_unheard_of(1)": "set_unheard_of",
+    }
+    code = f"""
+import ast, sys
+from rnn_profiler_magic.exactness import checks
+from rnn_profiler_magic.seam import frameworks
+for cell, name in {cells!r}.items():
+    assert name in next(checks.of_text(ast.parse(cell), {{}})).reason, cell
+assert not list(checks.of_text(ast.parse("import torch; torch.set_num_threads(1)"), {{}}))
+frameworks.all_parts("chosen_gpus")
+assert not sys.modules.keys() & set(frameworks.PACKAGES)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_patches_may_end_in_any_order():

@@ -3,6 +3,7 @@
 import pytest
 
 from rnn_profiler_magic.common.errors import CellNotStarted
+from rnn_profiler_magic.frameworks.tensorflow import chosen_gpus
 from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.record.events import Gpu, GpusFound
 from rnn_profiler_magic.seam import placement
@@ -57,6 +58,6 @@ def test_tensorflows_memory_limit_follows_the_choice():
         ("/physical_device:GPU:0", False, None, ()),
     )
     moved = (cpu, ("/physical_device:GPU:0", True, None, limit))
-    assert placement.tensorflow_devices(entries, [1]) == moved
-    assert placement.tensorflow_devices(entries, [0]) == moved
-    assert placement.tensorflow_devices(entries, []) == (cpu,)
+    assert chosen_gpus.devices_on(entries, [1]) == moved
+    assert chosen_gpus.devices_on(entries, [0]) == moved
+    assert chosen_gpus.devices_on(entries, []) == (cpu,)

@@ -14,14 +14,14 @@ from rnn_profiler_magic.crossing.rules import names
 _CHANGE_IN_PLACE = {"append", "extend", "insert", "remove", "update", "add", "setdefault", "clear"}
 
 
-class _Source(NamedTuple):
+class _Changes(NamedTuple):
     targets: set[tuple[str, ...]]  # dotted names
     imports: dict[str, tuple[str, ...]]
 
 
 def sites(namespace: Mapping[str, Any]) -> set[Site]:
     """In every cell so far and in the local modules, whether or not the line has run."""
-    library = names.Names()
+    library = names.LibraryNames()
     found = set()
     for text, scope in texts_so_far(namespace):
         source = _read(text)
@@ -35,8 +35,8 @@ def sites(namespace: Mapping[str, Any]) -> set[Site]:
 
 
 @functools.cache
-def _read(text: str) -> _Source:
-    source = _Source(set(), {})
+def _read(text: str) -> _Changes:
+    source = _Changes(set(), {})
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError, RecursionError):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rnn_profiler_magic.common.entries import Contents, Entries
 from rnn_profiler_magic.common.recipe import ByValue, Recipe, Rule, blank
 from rnn_profiler_magic.crossing import memory
+from rnn_profiler_magic.seam import framework_objects
 
 
 def rules() -> list[tuple[type, Rule]]:
@@ -26,7 +27,7 @@ def _array(array: NDArray[Any]) -> Recipe:
     if type(array) is np.ndarray and array.dtype == object:
         state: Any = (array.shape, Entries(None, tuple(array.flat)))
         return Recipe(np.empty, (array.shape, object), _fill_objects, state, fixed=array.size)
-    if _is_a_tensors(array):
+    if _is_view_of_tensor(array):
         return Recipe(operator.methodcaller("numpy"), (array.base,))
     place = None if array.dtype.hasobject else memory.locate(array)
     if place is None:
@@ -38,7 +39,7 @@ def _array(array: NDArray[Any]) -> Recipe:
         if reach.root is array:
             return _mapped_file(array)
         holder = reach.root
-    elif _is_a_tensors(reach.root):
+    elif _is_view_of_tensor(reach.root):
         holder = reach.root
     layout = (array.shape, array.dtype, offset, array.strides)
     args = (type(array), holder, None if reach.root is array else layout)
@@ -73,13 +74,11 @@ def _reshape(array: NDArray[Any], shape: tuple[int, ...]) -> None:
         array.shape = shape
 
 
-def _is_a_tensors(array: NDArray[Any]) -> bool:
-    """Whether `tensor.numpy()` has made it, so that it shows each change to that tensor."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-    if tensor is None or not isinstance(array.base, tensor):
+def _is_view_of_tensor(array: NDArray[Any]) -> bool:
+    """Return whether `tensor.numpy()` has made the array, so that it shares the tensor's memory."""
+    if array.base is None or isinstance(array.base, np.ndarray):  # This is the common, fast case.
         return False
-    base: Any = array.base
-    return (array.shape, array.itemsize) == (tuple(base.shape), base.element_size())
+    return framework_objects.backs_array(array)
 
 
 def _is_shared_file(root: Any) -> bool:

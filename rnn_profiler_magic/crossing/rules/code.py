@@ -25,7 +25,7 @@ class NotebookNamespace:
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class Binding:
     """Building one binds the name in the notebook's namespace."""
 
     name: str
@@ -44,7 +44,7 @@ _MADE_WITH_MODULE = {"__builtins__", "__warningregistry__", "__loader__"}
 def rules(namespace: dict[str, Any]) -> list[tuple[type, Rule]]:
     return [
         (types.FunctionType, functools.partial(_function, namespace)),
-        (Variable, lambda each: Recipe(_bind, (NotebookNamespace, each.name, each.value))),
+        (Binding, lambda each: Recipe(_bind, (NotebookNamespace, each.name, each.value))),
         (types.CodeType, _code),
         (types.CellType, _cell),
         (types.MethodType, _method),

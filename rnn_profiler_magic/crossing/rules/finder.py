@@ -52,7 +52,7 @@ class RecipeFinder:
         self.in_kernel = in_kernel  # only there can an object stay behind and be called from afar
         self._only_tested = only_tested  # then none of an untested library's pickling code runs
         self._stops_at = stops_at  # packages whose objects are left behind too
-        self._names = names.Names()
+        self._names = names.LibraryNames()
         self._rules = [
             *all_tools.rules(),
             *framework_objects.rules(in_kernel),

@@ -26,7 +26,7 @@ def is_kernels_stream(obj: Any) -> bool:
     return type(obj).__module__ == "ipykernel.iostream"
 
 
-class Names:
+class LibraryNames:
     """Looks up library objects by identity. One instance serves one unchanging moment."""
 
     def __init__(self) -> None:

@@ -3,42 +3,34 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.recipe import Rule, Setting
+from rnn_profiler_magic.common.recipe import Recipe, Rule, Setting, blank, structure
 from rnn_profiler_magic.crossing.reach import Reach
-from rnn_profiler_magic.crossing.tools import (
-    bars,
-    mlflow_runs,
-    torch_summaries,
-    wandb_runs,
-    widgets,
-)
+from rnn_profiler_magic.crossing.tools import mlflow_runs, wandb_runs, widgets
 
-_TOOLS = {
-    "ipywidgets": widgets,
-    "mlflow": mlflow_runs,
-    "torch.utils.tensorboard": torch_summaries,
-    "tqdm": bars,
-    "wandb": wandb_runs,
-}
 SETTINGS = [
     Setting("mlflow", mlflow_runs.read, mlflow_runs.write),
     Setting("wandb", wandb_runs.read, wandb_runs.write),
 ]
 
 
-def _calls(name: str, *args: Any) -> Iterator[Any]:
-    for package, tool in _TOOLS.items():
-        if package in sys.modules and hasattr(tool, name):
-            with faults.expected():  # another version. Its objects then cross like any others
-                yield getattr(tool, name)(*args)
-
-
 def rules() -> list[tuple[type, Rule]]:
-    return [rule for found in _calls("rules") for rule in found]
+    """Return the rules of the tools that this process has imported."""
+    by_package: dict[str, Callable[[], list[tuple[type, Rule]]]] = {
+        "ipywidgets": widgets.rules,
+        "torch.utils.tensorboard": _writer_rules,
+        "tqdm": _bar_rules,
+        "wandb": wandb_runs.rules,
+    }
+    found = []
+    for package, rules_of_tool in by_package.items():
+        if package in sys.modules:
+            with faults.expected():  # With an unknown version, its objects cross like any others.
+                found += rules_of_tool()
+    return found
 
 
 def before_sending(cell: Reach) -> None:
@@ -48,4 +40,28 @@ def before_sending(cell: Reach) -> None:
 
 def flush() -> None:
     """Before the child ends."""
-    list(_calls("flush"))
+    if "mlflow" in sys.modules:
+        with faults.expected():  # Older versions do not log in the background.
+            mlflow_runs.flush()
+
+
+def _bar_rules() -> list[tuple[type, Rule]]:
+    return [(sys.modules["tqdm"].tqdm, _bar)]
+
+
+def _bar(bar: Any) -> Recipe:
+    return structure(bar)._replace(create=_blank_bar)
+
+
+def _blank_bar(cls: Any) -> Any:
+    cls.get_lock()
+    return blank(cls)
+
+
+def _writer_rules() -> list[tuple[type, Rule]]:
+    return [(sys.modules["torch.utils.tensorboard"].SummaryWriter, _writer)]
+
+
+def _writer(writer: Any) -> Recipe:
+    writer.close()  # in the kernel too: TensorBoard follows only a folder's newest file
+    return structure(writer)

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import random
 import secrets
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.distribute import distribute_lib
-from tensorflow.python.distribute import values as distributed
 from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.framework import ops
-from tensorflow.python.ops import lookup_ops, stateful_random_ops
-from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
+from tensorflow.python.ops import stateful_random_ops
 from tensorflow.python.trackable import data_structures
 from tensorflow.python.util import dispatch, object_identity
 
 from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.common.recipe import (
-    ByValue,
     CannotCross,
     Recipe,
     Rule,
@@ -32,19 +27,20 @@ from rnn_profiler_magic.common.recipe import (
     nothing,
     structure,
 )
-from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets, stream, summaries, switches
-from rnn_profiler_magic.seam import placement as numbering
+from rnn_profiler_magic.frameworks.tensorflow.crossing import (
+    datasets,
+    stream,
+    summaries,
+    switches,
+    tensors,
+)
 
 
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
     return [
         *datasets.rules(in_kernel),
         *summaries.rules(),
-        (ops.EagerTensor, _tensor),
-        (distributed.DistributedVariable, _variable),
-        (BaseResourceVariable, _variable),
-        (lookup_ops.StaticHashTable, _static_table),
-        (lookup_ops.MutableHashTable, _mutable_table),
+        *tensors.rules(),
         (Function, _function),
         (data_structures._DictWrapper, _dict_wrapper),
         (data_structures._TupleWrapper, _tuple_wrapper),
@@ -128,125 +124,6 @@ def _dropped(obj: Any) -> Recipe:
 
 def _concrete_function(function: Any) -> Recipe:
     raise CannotCross("a traced graph, as in a loaded SavedModel, belongs to its process")
-
-
-def placement(device: str) -> str | None:
-    """The device, unless it is simply where this process puts things."""
-    spec = tf.DeviceSpec.from_string(device)
-    default = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
-    name = f"{spec.device_type}:{spec.device_index}"
-    return None if name == f"{default}:0" else name
-
-
-def _in_kernel(device: str) -> str | None:
-    spec = tf.DeviceSpec.from_string(device)
-    if spec.device_type == "GPU":
-        return placement(f"GPU:{numbering.in_kernel(spec.device_index)}")
-    return placement(device)
-
-
-def _on(device: str | None, is_weight: bool = False) -> Any:
-    if device is None or device.startswith("GPU"):
-        own = numbering.here(int((device or "GPU:0").partition(":")[2]), is_weight)
-        device = f"GPU:{own}" if own else None
-    present = {each.name.removeprefix("/device:") for each in tf.config.list_logical_devices()}
-    return tf.device(device) if device in present else contextlib.nullcontext()
-
-
-def _values(tensor: Any) -> ByValue:
-    if tensor.dtype in (tf.resource, tf.variant):
-        raise CannotCross("it is a handle to something inside TensorFlow's runtime")
-    return ByValue(np.asarray(tensor._numpy()))
-
-
-def _tensor(tensor: Any) -> Recipe:
-    mask = getattr(tensor, "_keras_mask", None)
-    return Recipe(_make_tensor, (_values(tensor), tensor.dtype, _in_kernel(tensor.device), mask))
-
-
-def _make_tensor(values: Any, dtype: Any, device: str | None, mask: Any) -> Any:
-    with _on(device):
-        tensor = tf.constant(values, dtype)
-    if mask is not None:
-        tensor._keras_mask = mask
-    return tensor
-
-
-def _copies(variable: Any) -> tuple[Any, ...]:
-    is_distributed = isinstance(variable, distributed.DistributedVariable)
-    return tuple(variable._values) if is_distributed else (variable,)
-
-
-def _variable(variable: Any) -> Recipe:
-    copies = _copies(variable)
-    first = copies[0]
-    if (container := getattr(first.handle, "_distributed_container", None)) and first is variable:
-        owner = container()
-        position = [id(copy) for copy in owner._values].index(id(variable))
-        return Recipe(_copy_of, (owner, position))
-    options = {
-        "name": first.name.rpartition(":")[0],
-        "dtype": first.dtype,
-        "shape": first.shape,
-        "trainable": variable.trainable,
-        "constraint": first.constraint,
-        "synchronization": variable.synchronization,
-        "aggregation": variable.aggregation,
-    }
-    strategy = None if first is variable else variable._distribute_strategy
-    ids = tuple(copy._unique_id for copy in copies)
-    args = (tuple(options.items()), strategy, _in_kernel(first.device), ids)
-    values = tuple(_values(BaseResourceVariable.read_value(copy)) for copy in copies)
-    return Recipe(_make_variable, args, _fill_variable, (values, first._trainable))
-
-
-def _copy_of(variable: Any, position: int) -> Any:
-    return variable._values[position]
-
-
-def _make_variable(options: Any, strategy: Any, device: str | None, ids: tuple[str, ...]) -> Any:
-    options = dict(options)
-    shape = options["shape"]
-    sizes = [size or 0 for size in shape.as_list()] if shape.rank else []
-    with strategy.scope() if strategy else _on(device, options["trainable"]):
-        variable = tf.Variable(tf.zeros(sizes, options["dtype"]), **options)
-    for copy, unique_id in zip(_copies(variable), ids, strict=True):
-        copy._unique_id = copy.handle._unique_id = unique_id
-    return variable
-
-
-def _fill_variable(variable: Any, state: tuple[Any, ...]) -> None:
-    values, trainable = state
-    for copy, value in zip(_copies(variable), values, strict=True):
-        copy.assign(tf.constant(value, copy.dtype))
-        copy._trainable = trainable
-
-
-def _entries(table: Any) -> tuple[ByValue, ByValue]:
-    keys, values = (tensor.numpy() for tensor in table.export())
-    order = np.argsort(keys)  # a hash table's own order differs from one copy to the next
-    return ByValue(keys[order]), ByValue(values[order])
-
-
-def _static_table(table: Any) -> Recipe:
-    dtypes = (table.key_dtype, table.value_dtype)
-    return Recipe(_make_static_table, (*_entries(table), *dtypes, table.default_value))
-
-
-def _make_static_table(keys: Any, values: Any, key_type: Any, value_type: Any, default: Any) -> Any:
-    initializer = tf.lookup.KeyValueTensorInitializer(keys, values, key_type, value_type)
-    return tf.lookup.StaticHashTable(initializer, default)
-
-
-def _mutable_table(table: Any) -> Recipe:
-    args = (table.key_dtype, table.value_dtype, table._default_value)
-    return Recipe(lookup_ops.MutableHashTable, args, _fill_table, _entries(table))
-
-
-def _fill_table(table: Any, entries: tuple[Any, Any]) -> None:
-    keys, values = entries
-    table.remove(table.export()[0])
-    table.insert(tf.constant(keys, table.key_dtype), tf.constant(values, table.value_dtype))
 
 
 def _function(function: Any) -> Recipe:

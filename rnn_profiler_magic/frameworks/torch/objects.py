@@ -63,6 +63,14 @@ def unreadable_switches() -> set[str]:
     return set() if memory.can_read_fractions() else {"set_per_process_memory_fraction"}
 
 
+def backs_array(array: Any) -> bool:
+    """Return whether `tensor.numpy()` has made the array, so that it shares the tensor's memory."""
+    base = array.base
+    if not isinstance(base, torch.Tensor):
+        return False
+    return (array.shape, array.itemsize) == (tuple(base.shape), base.element_size())
+
+
 def seed() -> int | None:
     """One that torch has drawn for itself has 64 bits."""
     own = int(torch.initial_seed())

@@ -26,7 +26,7 @@ from rnn_profiler_magic.frameworks.keras.keras2 import private_module
 
 _PACKAGE = "tf_keras" if "tf_keras" in sys.modules else "keras"
 keras = importlib.import_module(_PACKAGE)
-
+NAME_COUNTERS = (f"{_PACKAGE}.names",)
 
 _private = functools.partial(private_module, keras)
 _backend = _private("backend")

@@ -27,6 +27,7 @@ from rnn_profiler_magic.common.recipe import (
 from rnn_profiler_magic.frameworks.keras import shared_objects
 from rnn_profiler_magic.frameworks.switches import available, functions
 
+NAME_COUNTERS = ("keras.state",)
 _GLOBAL_STATE = (
     *("dtype_policy", "object_name_uids", "global_seed_generator", "global_random_seed"),
     *("interactive_logging", "traceback_filtering", "safe_mode_saving", "flash_attention"),

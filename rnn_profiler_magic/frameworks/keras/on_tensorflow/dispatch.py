@@ -17,7 +17,7 @@ from rnn_profiler_magic.common.patching import patched
 from rnn_profiler_magic.frameworks.keras.flavours.dispatch import Dispatch, MaskReader
 from rnn_profiler_magic.frameworks.keras.keras3.dispatch import Keras3Dispatch, rnn_module
 from rnn_profiler_magic.frameworks.keras.on_tensorflow import auto_xla
-from rnn_profiler_magic.frameworks.tensorflow.objects import placement
+from rnn_profiler_magic.frameworks.tensorflow.crossing import placement
 
 _CUDNN_OPS = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 
@@ -69,7 +69,7 @@ class TensorFlowDispatch(Dispatch):
     def weights_device(self, layer: Any) -> str | None:
         values = [getattr(weight, "_value", weight) for weight in layer.weights]
         plain = [value for value in values if isinstance(value, BaseResourceVariable)]
-        return placement(plain[0].device) if plain else None
+        return placement.unless_default(plain[0].device) if plain else None
 
     def is_shared_by_copies(self, obj: Any) -> bool:
         shared = BaseResourceVariable | tf.distribute.DistributedValues | tf.Tensor

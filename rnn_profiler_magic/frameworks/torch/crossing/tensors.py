@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.raw_memory import bytes_at
 from rnn_profiler_magic.common.recipe import (
     ByValue,
@@ -122,15 +121,6 @@ def _storage(storage: Any) -> Recipe:
     elif size and storage.device.type != "meta":
         data = ByValue(_as_bytes(storage).cpu().numpy())
     return Recipe(_make_storage, (size, *place, is_pinned), _fill_storage, (size, data))
-
-
-def shared_span(tensor: Any) -> tuple[int, int] | None:
-    """The addresses of its storage, if an array may be using that too."""
-    with faults.expected(), torch._C.DisableTorchFunctionSubclass():  # a sparse one has none
-        storage = tensor.untyped_storage()
-        if storage.device.type == "cpu" and storage.nbytes() and not storage.resizable():
-            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    return None
 
 
 def _has_one_user(storage: Any) -> bool:

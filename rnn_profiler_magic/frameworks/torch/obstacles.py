@@ -8,10 +8,37 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.crossing.needs import Needs
-from rnn_profiler_magic.exactness.obstacle import Obstacle
+from rnn_profiler_magic.exactness.obstacle import KnownNames, Obstacle
 from rnn_profiler_magic.exactness.sources import Source, last_name
-from rnn_profiler_magic.frameworks.torch.crossing import graphs
+from rnn_profiler_magic.seam import frameworks
+
+NAMES = KnownNames(
+    act_on_the_process=("torch.distributed.init_process_group",),
+    cannot_come_back=(
+        *(
+            f"torch.multiprocessing.{x}"
+            for x in ("Process", "Pool", "ThreadPool", "Manager", "Queue")
+        ),
+        *("torch.jit.script", "torch.jit.trace", "torch.jit.load", "torch.profiler.profile"),
+        *("torch.cuda.Event", "torch.cuda.CUDAGraph"),
+        *(f"torch.register_module_{x}_hook" for x in ("forward", "forward_pre", "full_backward")),
+        *(f"torch.register_optimizer_step_{x}_hook" for x in ("pre", "post")),
+    ),
+    run_other_code=("torch.hub.load",),
+    carried_switches=(
+        *("set_rng_state", "set_rng_state_all", "set_start_method", "set_sharing_strategy"),
+        *("set_num_threads", "set_num_interop_threads", "set_multithreading_enabled"),
+        *("set_warn_always", "set_fastpath_enabled", "set_float32_matmul_precision"),
+        *("set_default_dtype", "set_default_device", "set_grad_enabled", "set_flush_denormal"),
+        *("use_deterministic_algorithms", "set_deterministic_debug_mode"),
+        *("set_detect_anomaly", "set_anomaly_enabled", "set_default_validate_args"),
+        *("set_autocast_enabled", "set_autocast_dtype", "set_autocast_cache_enabled"),
+        *("enable_flash_sdp", "enable_math_sdp", "enable_mem_efficient_sdp", "enable_cudnn_sdp"),
+        *("set_printoptions", "set_dir", "set_device", "set_per_process_memory_fraction"),
+    ),
+)
 
 _LEAVE_THE_GRAPH = {"detach", "detach_", "data", "item", "tolist", "numpy", "argmax"}
 _IGNORE_THE_GRAPH = _LEAVE_THE_GRAPH | {"shape", "size", "dtype", "device", "append", "clear"}
@@ -26,7 +53,26 @@ _SPEND_OR_AVOID_GRAPHS = {
 }
 
 
-def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
+def tensor_types() -> tuple[type, ...]:
+    torch = sys.modules.get("torch")
+    return (torch.Tensor,) if torch else ()
+
+
+def shared_span(tensor: Any) -> tuple[int, int] | None:
+    """The addresses of its storage, if an array may be using that too."""
+    torch = sys.modules["torch"]
+    with faults.expected(), torch._C.DisableTorchFunctionSubclass():  # a sparse one has none
+        storage = tensor.untyped_storage()
+        if storage.device.type == "cpu" and storage.nbytes() and not storage.resizable():
+            return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    return None
+
+
+def in_gradients(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
+    if "torch" not in frameworks.loaded():
+        return
+    from rnn_profiler_magic.frameworks.torch.crossing import graphs
+
     torch = sys.modules["torch"]
     judged: set[tuple[str, bool]] = set()
     for tensor in filter(graphs.is_live, needs.objects(torch.Tensor)):

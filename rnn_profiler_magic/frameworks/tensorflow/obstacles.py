@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rnn_profiler_magic.crossing.needs import Needs
-from rnn_profiler_magic.exactness.obstacle import Obstacle
+from rnn_profiler_magic.exactness.obstacle import KnownNames, Obstacle
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
-from rnn_profiler_magic.frameworks.keras.flavours import choosing
 from rnn_profiler_magic.seam import frameworks
 
+NAMES = KnownNames(
+    cannot_come_back=("tensorflow.saved_model.load", "tensorflow.lite.Interpreter"),
+    carried_switches=(
+        *("set_seed", "set_global_generator", "enable_op_determinism", "set_jit"),
+        *("set_intra_op_parallelism_threads", "set_inter_op_parallelism_threads"),
+        *("enable_tensor_float_32_execution", "set_experimental_options"),
+        *("set_soft_device_placement", "set_log_device_placement"),
+        *("set_visible_devices", "set_memory_growth"),
+        *("set_logical_device_configuration", "set_virtual_device_configuration"),
+        *("set_verbosity", "set_step", "enable_debug_mode"),
+        *("enable_traceback_filtering", "disable_traceback_filtering"),
+    ),
+    not_switches=("set_diag", "set_shape", "set_loop_options"),
+)
 _SEEDERS = {"set_seed", "set_random_seed"}
 _KEEP_NO_STATE = ("stateless_", "set_", "get_", "Generator", "experimental")
-_RANDOM_LAYERS = ("Dropout", "Gaussian")
-_TRAIN = {"fit", "train_on_batch", "gradient"}
 _FROZEN_BY_TRACING = (bool, int, float, str, list, tuple, dict, np.ndarray, np.generic)
 
 
-def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
-    is_seeded = bool(needs.code.attributes & _SEEDERS)
-    if "tensorflow" in frameworks.loaded():
-        from rnn_profiler_magic.frameworks.tensorflow import objects
-
-        is_seeded = is_seeded or objects.is_seeded()
+def in_traces(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
+    is_seeded = has_global_seed(needs)
     for source in code:
         for node, path in source.references():
             if is_within(path, "tensorflow.function") and path[-1] == "function":
@@ -39,8 +45,17 @@ def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
             earlier = (last_name(each) for each in ast.walk(call.func))
             if last_name(call.func) == "cache" and "shuffle" in earlier:
                 yield Obstacle("a dataset that caches a shuffled order could not come back")
-    if needs.code.attributes & _TRAIN and _has_keras_2_dropout(code, needs, is_seeded):
-        yield Obstacle("Keras 2's dropout draws from a seeded sequence inside TensorFlow")
+
+
+def has_global_seed(needs: Needs) -> bool:
+    """Return whether TensorFlow has been given a global seed, or the cell may give it one."""
+    if needs.code.attributes & _SEEDERS:
+        return True
+    if "tensorflow" not in frameworks.loaded():
+        return False
+    from rnn_profiler_magic.frameworks.tensorflow import objects
+
+    return objects.is_seeded()
 
 
 def _is_random(path: list[str]) -> bool:
@@ -48,7 +63,7 @@ def _is_random(path: list[str]) -> bool:
     return is_op and not any(part.startswith(_KEEP_NO_STATE) for part in path)
 
 
-def _has_seed(call: Any) -> bool:
+def is_given_a_seed(call: Any) -> bool:
     return any(keyword.arg == "seed" for keyword in getattr(call, "keywords", ()))
 
 
@@ -62,7 +77,7 @@ def _keeps_a_place(source: Source, op: ast.AST, is_seeded: bool) -> bool:
     caller = source.parent(function)
     if isinstance(caller, ast.Call) and last_name(caller.func) == "map":
         return False
-    return _has_seed(source.parent(op)) or (is_seeded and function is not None)
+    return is_given_a_seed(source.parent(op)) or (is_seeded and function is not None)
 
 
 def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
@@ -87,23 +102,3 @@ def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
             yield Obstacle(
                 f"the trace of `{function.name}` keeps `{name}`, and could not come back"
             )
-
-
-def _has_keras_2_dropout(code: list[Source], needs: Needs, is_seeded: bool) -> bool:
-    loaded = [x for x in choosing.KERAS_PACKAGES if x in frameworks.loaded()]
-    keras_2 = [sys.modules[x] for x in loaded if not choosing.is_keras3(x)]
-    if keras_2:
-        from rnn_profiler_magic.frameworks.keras.keras2 import objects
-
-        if any(objects.draws_in_tensorflow(x, is_seeded) for x in needs.objects()):
-            return True
-    is_only_keras_2 = len(keras_2) == len(loaded) > 0
-    for source in code:
-        for node, path in source.references():
-            call = source.parent(node)
-            is_keras_2 = path[0] == "tf_keras" or (is_only_keras_2 and "keras" in path)
-            rates = (x for x in getattr(call, "keywords", ()) if "dropout" in str(x.arg))
-            draws = any(kind in path[-1] for kind in _RANDOM_LAYERS) or any(rates)
-            if is_keras_2 and draws and (is_seeded or _has_seed(call)):
-                return True
-    return False
