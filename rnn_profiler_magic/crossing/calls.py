@@ -1,4 +1,4 @@
-"""Calls from the child to functions that stayed in the kernel, such as a generator's next()."""
+"""Lets the child call functions that stayed in the kernel, such as a generator's next()."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rnn_profiler_magic.crossing.parcel import ObjectTable
 
 
 def caller(table: ObjectTable, position: int, ask: Callable[[bytes], bytes]) -> Callable[..., Any]:
-    """The child's stand-in for the kernel's function at `position`."""
+    """Return the child's stand-in for the kernel's function at `position`."""
 
     def call(*args: Any) -> Any:
         # The random generators go along, since a plain cell would share them with the function.
@@ -30,6 +30,7 @@ def caller(table: ObjectTable, position: int, ask: Callable[[bytes], bytes]) -> 
 
 
 def serve(table: ObjectTable, request: bytes) -> bytes:
+    """Run the child's call in the kernel, with the child's random generators, and answer it."""
     position, args, states = pickle.loads(request)
     own = [setting.read() for setting in settings.RANDOM]
     result = error = None
@@ -38,7 +39,7 @@ def serve(table: ObjectTable, request: bytes) -> bytes:
     before = [pickle.dumps(setting.read()) for setting in settings.RANDOM]
     try:
         result = table.kernel_functions[position](*args)
-    except BaseException as raised:  # the cell's to handle
+    except BaseException as raised:  # The cell gets the error, whatever it is.
         error = raised
         error.add_note(
             "Raised in the kernel:\n" + "".join(traceback.format_tb(error.__traceback__))

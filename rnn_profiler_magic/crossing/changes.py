@@ -1,4 +1,4 @@
-"""Finds which of the table's objects have changed since a moment, and how."""
+"""Finds which objects in the table a cell has changed, and how."""
 
 from __future__ import annotations
 
@@ -20,22 +20,24 @@ Fingerprint = tuple[int, bytes]
 
 
 class _Seen(NamedTuple):
+    """One object's state at one moment."""
+
     fixed: Fingerprint | None
-    state: Fingerprint | None  # a plain container needs none: its entries say it all
+    state: Fingerprint | None  # A plain container has none, since its entries are compared.
     entries: tuple[Entries, ...]
-    cls: type | None = None  # a plain container keeps its own
+    cls: type | None = None  # A plain container has none, since its class cannot change.
     fill: Any = None
 
 
 class Changes(NamedTuple):
     objects: list[int]
-    replaced: list[int]  # changed in a way that only a new object can show
+    replaced: list[int]  # These have changed in a way that only a new object can show.
     memories: list[int]
     unreadable: dict[int, str]
 
 
 class Baseline:
-    """How the objects of a parcel were before the cell ran."""
+    """Remembers the state of a parcel's objects before the cell ran."""
 
     def __init__(self, table: ObjectTable, parcel: Parcel) -> None:
         self._table, self._leaves = table, parcel.leaves
@@ -48,12 +50,12 @@ class Baseline:
         for number, node in sorted(parcel.nodes.items()):
             obj = table.objects[number]
             if node.state and table.numbers[id(obj)] == number:
-                with faults.expected():  # a stand-in for something that stayed in the kernel
+                with faults.expected():  # It may stand in for an object that stayed in the kernel.
                     if (seen := self._take(obj, None)) is not None:
                         self._seen[number] = seen
 
     def changes(self) -> Changes:
-        """Also drops replaced objects from the table, so that they are sent as new ones."""
+        """Return the changes. Replaced objects leave the table, so that they are sent as new."""
         self._look()
         self._recall_changed_leaves()
         table = self._table
@@ -62,7 +64,7 @@ class Baseline:
             changed, newly_replaced, unreadable = self._compare(bool(replaced))
             if not newly_replaced:
                 break
-            for number in newly_replaced:  # whatever holds them has now changed too
+            for number in newly_replaced:  # Whatever holds them has now changed too.
                 del table.numbers.of_nodes[id(table.objects[number])], self._seen[number]
                 table.memory_numbers.pop(id(table.objects[number]), None)
             replaced += newly_replaced
@@ -75,7 +77,7 @@ class Baseline:
         return Changes(changed, replaced, memories, unreadable)
 
     def as_change(self, number: int, recipe: Recipe) -> Recipe:
-        """A changed object's recipe, with each of its Entries as a Difference."""
+        """Return a changed object's recipe, with only the differences in each of its Entries."""
         before, cls = self._seen[number], type(self._table.objects[number])
         state, each = recipe.state, iter(before.entries)
         is_recast = before.cls not in (None, cls)
@@ -95,6 +97,7 @@ class Baseline:
         self._packer = Packer(self._table, self._recipes)
 
     def _recall_changed_leaves(self) -> None:
+        """Load the old contents of each changed leaf from the parcel, to compare with."""
         objects, digests = self._table.objects, self._leaf_digests
         changed = {
             number
@@ -107,6 +110,7 @@ class Baseline:
                     self._seen[number] = _Seen(None, (-1, b""), (containers.entries(old),))
 
     def _is_shared(self, value: Any) -> bool:
+        """Return whether the kernel has a twin of the value, or of each item if it is a tuple."""
         waiting = [value]
         while waiting:
             obj = waiting.pop()
@@ -121,7 +125,7 @@ class Baseline:
         for number, before in self._seen.items():
             try:
                 now = self._take(self._table.objects[number], before)
-            except Exception as error:  # from the class's own pickling code
+            except Exception as error:  # The class's own pickling code may raise it.
                 unreadable[number] = faults.handle(error, is_expected=True)
                 continue
             if now is None:
@@ -143,6 +147,7 @@ class Baseline:
         return is_identical and (not has_replaced or self._is_shared(new))
 
     def _take(self, obj: Any, like: _Seen | None) -> _Seen | None:
+        """Return the object's present state, or None if its recipe has no state to change."""
         if type(obj) in (list, dict, set):
             return _Seen(None, None, (containers.entries(obj),))
         recipe = self._recipes.recipe(obj)
@@ -156,6 +161,6 @@ class Baseline:
 
 
 def _recast(cls: type, fill: Any, obj: Any, state: Any) -> None:
-    """The cell has assigned to `__class__`, as a lazy torch module does in its first call."""
+    """Fill an object whose `__class__` has changed, as a lazy module's does in its first call."""
     object.__setattr__(obj, "__class__", cls)
     fill(obj, state)

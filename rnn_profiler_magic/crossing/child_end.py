@@ -1,4 +1,4 @@
-"""The child's end of a round trip: it fills its namespace, and replies with the changes."""
+"""Fills the child's namespace from a shipment, and replies with what the cell has changed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class ChildEnd:
     def receive(
         self, shipment: Shipment, kernel_function: Callable[[int], Any]
     ) -> tuple[Arrival, Any]:
-        """Fill the namespace. Returns what is amiss, and the shipment's extra value."""
+        """Fill the namespace. Return what failed to arrive, and the shipment's extra value."""
         parcel = shipment.parcel
         unpacker = Unpacker(self.table, parcel, kernel_function)
         states, carried, _, extra = unpacker.load()
@@ -107,6 +107,7 @@ class ChildEnd:
         return packer, contents, notes
 
     def _is_new(self, name: Any, state: Any) -> bool:
+        """Return whether this setting or library value has changed since it arrived."""
         return self._baseline.fingerprint(state) != self._prints.get(name)
 
     def _packed(self, changes: Changes, bound: dict[str, Any]) -> tuple[Packer, Paths]:
@@ -127,7 +128,10 @@ class ChildEnd:
         )
 
     def _close_what_stays(self, packer: Packer, paths: Paths) -> None:
-        """The child ends abruptly, so an archive or a writer would otherwise be left corrupt."""
+        """Close the cell's new objects that cannot go back, and send stand-ins for them.
+
+        The child ends abruptly, so an archive or a writer would otherwise be left corrupt.
+        """
         for failed in [number for number in packer.failures if number in paths]:
             new = (n for n in paths.holders(failed) if n >= len(self.table.objects))
             if (
@@ -144,7 +148,7 @@ def _lost(name: str, reason: str) -> str:
 
 
 def _is_closable(obj: Any) -> bool:
-    """What the user's own `close` does is not ours to guess."""
+    """Return whether the object has a library's `close`. The user's own could do anything."""
     return hasattr(type(obj), "close") and not is_users(type(obj).__module__)
 
 

@@ -25,14 +25,16 @@ class Gathering:
         self._namespace, self._hidden = namespace, set(hidden)
         self.found = cell
         self.variables: dict[str, Any] = {}
-        self.roots: dict[str, Sequence[int]] = {}  # the objects that each variable or module is
+        # These are the object numbers of each variable and module.
+        self.roots: dict[str, Sequence[int]] = {}
         self.modules: dict[str, types.ModuleType] = {}
 
     def pack_into(self, packer: Packer, foreign: dict[Site, str]) -> None:
         """Add variables and modules until the code among them reaches nothing new.
 
-        `foreign` has the methods that one library has added to another's classes. Most do that as
-        they are imported, so those whose methods the code names are imported in the child too.
+        `foreign` has the methods that one library has added to another's classes. Most libraries
+        add them on being imported, so the child also imports each library whose method the code
+        names.
         """
         namespace, scanned = self._namespace, 0
         while True:
@@ -55,7 +57,8 @@ class Gathering:
                 return
 
     def _scan(self, obj: Any) -> None:
-        if _is_named_in(self._namespace, obj):  # the cell may pickle it, which looks it up
+        # The cell may pickle it, and pickle looks up its name.
+        if _is_named_in(self._namespace, obj):
             self.found.maybe.add(obj.__name__)
         if type(obj) is types.FunctionType:
             _add_function(self.found, obj, self._namespace)
@@ -89,10 +92,10 @@ def _add_function(found: reach.Reach, function: Any, namespace: dict[str, Any]) 
 
 
 def _reached_modules(found: reach.Reach) -> set[str]:
-    """The user's modules that the code imports, and loaded submodules that it names."""
+    """Return the user's modules that the code imports, and loaded submodules that it names."""
     reached = {name for name in found.imports if name != "__main__" and is_users(name)}
     if found.attributes & _IMPORTERS or any(map(_is_new_local_module, found.imports)):
-        reached.update(users_modules())  # there is no telling which of them it will import
+        reached.update(users_modules())  # There is no telling which of them it will import.
     packages = found.imports & sys.modules.keys()
     while packages:
         inner = {f"{package}.{name}" for package in packages for name in found.attributes}
@@ -105,7 +108,7 @@ def _is_new_local_module(name: str) -> bool:
     package = name.partition(".")[0]
     if package in sys.modules:
         return name not in sys.modules and is_users(package)
-    with faults.expected():  # not a module's name
+    with faults.expected():  # The name may not be a module's.
         spec = importlib.util.find_spec(package) if package.isidentifier() else None
         places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
         return any(os.sep in place and is_users_file(place) for place in filter(None, places))

@@ -1,4 +1,4 @@
-"""The kernel's end of a round trip: it sends what the cell reaches, and applies the reply."""
+"""Sends what the cell reaches from the kernel, and applies the child's reply there."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ from rnn_profiler_magic.crossing.tools import all_tools
 from rnn_profiler_magic.crossing.unpacking import Unpacker
 from rnn_profiler_magic.seam import frameworks
 
-# In the messages of errors that a single process would not have raised.
+# These words are in the messages of errors that a single process would not have raised.
 _SIGNS_OF_THE_BOUNDARY = ("could not cross", "can't pickle", "cannot pickle", "in the kernel")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sent:
-    """What packing a shipment has shown. Objects go by their numbers."""
+    """What was found while a shipment was packed. The mappings are keyed by object number."""
 
-    certain: Needs  # what the cell reads, if each of its lines runs
-    possible: Needs  # with what it may look up as it runs, as through `globals()`
+    certain: Needs  # The cell reads these if each of its lines runs.
+    possible: Needs  # This adds what it may look up as it runs, as through `globals()`.
     untested: Mapping[int, str]
     failures: Mapping[int, str]
     differing: Mapping[int, str]
@@ -49,15 +49,18 @@ class KernelEnd:
     ) -> None:
         self.table = ObjectTable(namespace)
         self.notes: list[str] = []
-        self._can_serve = can_serve  # whether objects may stay here and be called from afar
+        self._can_serve = can_serve  # If true, the child may call objects that stay here.
         self._hidden = hidden
         self._edges: dict[int, Sequence[int]] = {}
-        self._values: dict[str, Any] = {}  # the variables and modules that were sent
+        self._values: dict[str, Any] = {}  # The variables and modules that were sent.
         self._unsent: set[str] = set()
 
     @uncollected()
     def uses_a_framework(self, cell: ast.Module) -> bool:
-        """Whether the cell reaches one. Unlike `send`, it copies no tensor from a GPU."""
+        """Return whether the cell reaches a framework.
+
+        Unlike `send`, this copies no tensor from a GPU.
+        """
         namespace = self.table.namespace
         recipes = RecipeFinder(namespace, in_kernel=True, stops_at=frameworks.PACKAGES)
         packer = Packer(ObjectTable(namespace), recipes)
@@ -75,12 +78,12 @@ class KernelEnd:
         namespace, own = self.table.namespace, reach.of_cell(cell)
         recipes = RecipeFinder(namespace, in_kernel=self._can_serve, only_tested=only_tested)
         packer = Packer(self.table, recipes)
-        # A copy that cannot be served is for a replay, which must not write to the user's trackers.
+        # Only a replay cannot be served, and a replay must not write to the user's trackers.
         chosen = (x for x in settings.current() if self._can_serve or x not in all_tools.SETTINGS)
         states = tuple((setting.name, setting.read()) for setting in chosen)
         sites, foreign = patches.find()
         sites |= assignments.sites(namespace)
-        if only_tested:  # a cell that reaches any other library does not cross
+        if only_tested:  # A cell that reaches an untested library does not cross anyway.
             sites = {x for x in sites if not tested.untested(x.module, allows_parts=True)}
             foreign = {k: v for k, v in foreign.items() if not tested.untested(k.module)}
         carried = carrying.read(sites)
@@ -97,7 +100,7 @@ class KernelEnd:
         self._unsent = namespace.keys() - gathered.variables.keys()
 
         def needs(names: Iterable[str]) -> Needs:
-            values = ChainMap(self._values, surrounding)  # no copy, which `close` could not empty
+            values = ChainMap(self._values, surrounding)  # `close` could not empty a copy.
             return Needs(self.table, self._edges, roots | gathered.roots, values, own, names)
 
         certain = needs(own.names)
@@ -116,8 +119,8 @@ class KernelEnd:
 
     @uncollected()
     def apply(self, reply: Reply) -> Any:
-        """Make the notebook as the cell left it, and return the cell's outcome."""
-        self.notes += reply.surroundings.write(reply.before)  # imports below may need it
+        """Apply the cell's changes to the notebook, and return the cell's outcome."""
+        self.notes += reply.surroundings.write(reply.before)  # The imports below may need it.
         unpacker = Unpacker(self.table, reply.parcel)
         bound, deleted, states, carried, _, outcome = unpacker.load()
         unpacker.patch()
@@ -130,7 +133,7 @@ class KernelEnd:
         return outcome
 
     def suspicion(self, error: BaseException | None) -> str | None:
-        """What to say if the cell's error may be caused by running it in another process."""
+        """Return a note if the cell's error may be caused by running it in another process."""
         name, cause = getattr(error, "name", None), ""
         if isinstance(error, NameError) and name in self._unsent:
             cause = f" The notebook has `{name}`, but it was not sent: the code does not name it."
@@ -150,6 +153,7 @@ class KernelEnd:
                 held.clear()
 
     def _name_losses(self, failures: dict[int, str], reply: Parcel, bound: Iterable[str]) -> None:
+        """Add a note for each object that could not be rebuilt here, with its variable's name."""
         numbers, namespace, new = self.table.numbers, self.table.namespace, reply.edges()
         values = self._values | {name: namespace[name] for name in bound}
         roots = {name: [numbers[id(v)]] for name, v in values.items() if id(v) in numbers}

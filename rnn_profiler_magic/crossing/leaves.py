@@ -1,6 +1,7 @@
-"""Lists and dicts of plain values, and long texts. There may be millions, so they cross in bulk.
+"""Sends leaves, which are lists and dicts of plain values, and long strings in bulk.
 
-They need no recipes, and still have their numbers in the table, so they keep their identity.
+There may be millions of them, so they get no recipes. They still have their numbers in the object
+table, and so keep their identity.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from rnn_profiler_magic.crossing.memory import Memory
 
 _PER_BLOB = 100_000
 _TEXTS = {str, bytes}
-# Shorter ones cost less to repeat than to number. Longer ones are mostly a library's temporaries.
+# Shorter strings cost less to repeat than to number. Longer ones are mostly a library's temporary
+# values.
 _TEXT_LENGTHS = range(256, 2**24)
 
 
@@ -29,10 +31,14 @@ class Leaves:
     blobs: list[Memory] = field(default_factory=list)
 
     def dump(self, object_of: Callable[[int], Any]) -> None:
-        """Unlike pickle, marshal keeps a token's number as one object in all lists that have it."""
+        """Serialise the objects with marshal.
+
+        Unlike pickle, marshal keeps an int that many lists share, such as a token, as one object.
+        """
         self.blobs = [Memory.of(marshal.dumps([*map(object_of, part)])) for part in self._parts()]
 
     def load(self, wanted: Collection[int] | None = None) -> Iterator[tuple[int, Any]]:
+        """Yield each object with its number, skipping blobs that hold none of the `wanted` ones."""
         for part, blob in zip(self._parts(), self.blobs, strict=True):
             if wanted is None or any(map(wanted.__contains__, part)):
                 yield from zip(part, marshal.loads(blob.root.data), strict=True)
@@ -42,7 +48,10 @@ class Leaves:
 
 
 def are_plain(values: Collection[Any]) -> bool:
-    """Whether copies of them would do. NaN is found in a dict by its identity alone."""
+    """Return whether copies could stand in for all of these values.
+
+    A copy of NaN cannot, because a dict finds NaN only by its identity.
+    """
     kinds = set(map(type, values))
     return kinds <= ATOMS and not (float in kinds and any(map(operator.ne, values, values)))
 

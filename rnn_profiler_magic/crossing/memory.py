@@ -1,4 +1,7 @@
-"""The bytes behind NumPy arrays. Views share one Memory, so they stay views and stay small."""
+"""Sends the bytes behind NumPy arrays.
+
+Views of one array share one Memory, so they stay views and their bytes are sent once.
+"""
 
 from __future__ import annotations
 
@@ -12,31 +15,33 @@ from numpy.typing import NDArray
 from rnn_profiler_magic.common.raw_memory import bounds, bytes_at
 
 Span = tuple[int, int]
-Loan = tuple[int, int]  # the number of a Memory, and an offset into it
-_ALIGNMENT = 64  # torch's. Its kernels may round otherwise on memory that is less aligned
+Loan = tuple[int, int]  # The number of a Memory, and an offset into it.
+_ALIGNMENT = 64  # PyTorch's kernels may round differently on memory that is less aligned.
 
 # Of a larger array, only the parts that views reach are sent.
 SEND_WHOLE_BYTES = 64 * 2**20
 
 
 class ArraySpan(NamedTuple):
-    """In a recipe: the array that owns a view's bytes, and the span of them that it needs."""
+    """Stands in a recipe for the array that owns a view's bytes, and the span that is needed."""
 
     root: NDArray[Any]
     span: Span
 
 
 class Memory:
+    """An array that owns bytes, with the spans of them that are sent."""
+
     def __init__(
         self, root: NDArray[Any], spans: list[Span] | None = None, lender: Loan | None = None
     ) -> None:
         self.root = root
         self.spans = spans or []
-        self.lender = lender  # where its bytes are, if they are a part of another Memory's
+        self.lender = lender  # It is set if the bytes are a part of another Memory's.
 
     @classmethod
     def of(cls, data: Any) -> Memory:
-        """All of a buffer, without a copy."""
+        """Wrap all of a buffer, without copying it."""
         root = np.frombuffer(data, np.uint8)
         return cls(root, [(0, root.nbytes)])
 
@@ -95,9 +100,9 @@ def _allocate(
 
 
 def find_borrowed(known: list[Memory], new: dict[int, Memory]) -> None:
-    """Give each new Memory that lies within another one its lender, so that both stay one.
+    """Set the lender of each new Memory that lies within another, so that they still share.
 
-    That is so after `torch.from_numpy`, where no reference leads from the tensor to the array.
+    That happens after `torch.from_numpy`, where no reference leads from the tensor to the array.
     """
     if all(memory.root.flags.owndata for memory in new.values()):
         return
@@ -134,7 +139,7 @@ def _in_memory_order(root: NDArray[Any]) -> NDArray[Any]:
 def locate(view: NDArray[Any]) -> tuple[ArraySpan, int] | None:
     """Find the array that holds the view's bytes, and the offset of its first item there."""
     root, link = view, view.base
-    while link is not None:  # as_strided puts a helper object between two arrays
+    while link is not None:  # `as_strided` puts a helper object between two arrays.
         if isinstance(link, np.ndarray):
             root = link
         link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)

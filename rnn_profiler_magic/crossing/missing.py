@@ -1,4 +1,4 @@
-"""What stands where an object could not cross."""
+"""Provides the stand-in for an object that could not cross."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 
 class Missing:
-    """Fails loudly on any use. An old value left in its place would be silently wrong."""
+    """Raises an error on any use, because an old value in its place would be silently wrong."""
 
     def __init__(self, kind: str, reason: str) -> None:
         self.__dict__["_message"] = (

@@ -1,4 +1,4 @@
-"""Of all that is packed for a cell, what its code can really get at, and by which names."""
+"""Finds which of the packed objects a cell's code can really reach, and by which names."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from rnn_profiler_magic.crossing.paths import Paths, Place
 
 
 class Needs:
-    """A local module travels with all its variables, but only those that the code names count.
+    """The objects that a cell needs.
 
-    Lists and dicts of plain values are left out. There may be millions, and all cross exactly.
+    A local module is sent with all its variables, but only those that the code names count here.
+    Lists and dicts of plain values are left out: there may be millions, and all cross exactly.
     """
 
     def __init__(
@@ -27,10 +28,13 @@ class Needs:
         code: reach.Reach,
         names: Iterable[str],
     ) -> None:
-        """`roots` and `values` have each variable, module and setting. `names` are needed."""
+        """Follow the references from the variables in `names`.
+
+        `roots` has the object numbers of each variable, module and setting, and `values` its value.
+        """
         self.table, self._edges, self._values = table, edges, values
         self.names = set(names)
-        self.code = reach.Reach()  # of the cell, and of the user's functions that it reaches
+        self.code = reach.Reach()  # It covers the cell and the user's functions that it reaches.
         self.code.add(code)
         self.functions: list[types.FunctionType] = []
         self._modules: list[int] = []
@@ -49,11 +53,12 @@ class Needs:
         return (each for each in found if issubclass(type(each), kind))
 
     def has(self, obj: Any) -> bool:
-        """Whether it was packed, for a list or dict of plain values, which have no paths."""
+        """Return whether the object is needed. A leaf counts if it was packed."""
         number = self.table.numbers.get(id(obj))
         return number is not None and (number in self._paths or number not in self._edges)
 
     def place(self, obj: Any) -> Place:
+        """Return where the object is, in terms of the user's variables."""
         number = self.table.numbers[id(obj)]
         if number in self._paths:
             return self._paths.to(number, self._values)
@@ -88,6 +93,7 @@ class Needs:
         return filter(self._edges.__contains__, numbers)
 
     def _named_in(self, module: int) -> Iterable[int]:
+        """Return the numbers of the module's variables that the code names."""
         own = vars(self.table.objects[module])
         values = [own[name] for name in sorted(self.code.attributes & own.keys())]
         values += [item for value in values if type(value) is tuple for item in value]

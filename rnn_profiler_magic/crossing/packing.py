@@ -40,7 +40,7 @@ _MANY_REFS = 1000
 
 
 class _TooManyObjects(BaseException):
-    """Ends a fingerprint early. Not an Exception, which would read as a failure to cross."""
+    """Ends a fingerprint early. An Exception would be taken for a failure to cross."""
 
 
 class Packer:
@@ -52,7 +52,7 @@ class Packer:
         self._stream = io.BytesIO()
         self._pickler = _Pickler(self._stream, self._reference)
         self._refs = array("Q")
-        self._inline = b""  # a pickle that is itself being pickled
+        self._inline = b""  # This pickle is being put inside another, so it gets no number.
         self._is_fingerprint = False
         self._deep_tuples: set[int] = set()
         self._in_frames: set[int] = set()
@@ -62,7 +62,7 @@ class Packer:
         self.parcel = Parcel()
         self.new: list[Any] = []
         self.failures: dict[int, str] = {}
-        self.untested: dict[int, str] = {}  # the library of each object that was refused
+        self.untested: dict[int, str] = {}  # The library of each object that was refused.
         self.differing: dict[int, str] = {}
         self.doubts: dict[int, str] = {}
         self.left_out: dict[int, tuple[str, ...]] = {}
@@ -88,7 +88,10 @@ class Packer:
         return node
 
     def add_variable(self, name: str, value: Any) -> Sequence[int]:
-        """Pack a value that the receiver binds to `name`. Returns the objects that it is."""
+        """Pack a value that the receiver binds to `name`.
+
+        Return the value's number, or the numbers of its items if it is a tuple.
+        """
         (self._variables[name],) = self.add(code.Binding(name, value)).refs
         return self.add(value).refs
 
@@ -105,7 +108,8 @@ class Packer:
     def fingerprint(self, value: Any, like: tuple[int, bytes] | None = None) -> tuple[int, bytes]:
         """Digest a value: known objects count by identity, all others by their contents.
 
-        With `like`, give up once the value holds more unknown objects than that one did.
+        Return the count of unknown objects and the digest. With `like`, which is an earlier
+        fingerprint, give up once the value holds more unknown objects than that one did.
         """
         self._reset(limit=like[0] if like else float("inf"))
         self._is_fingerprint = True
@@ -122,6 +126,7 @@ class Packer:
         return len(self.new), digest.digest()
 
     def finish(self, contents: Any) -> Parcel:
+        """Pack the parcel's contents, add all new objects to the table, and return the parcel."""
         self.parcel.contents = self.add(contents)
         self._numbers.clear()
         self.parcel.leaves.dump(self.object)
@@ -176,7 +181,7 @@ class Packer:
         except Untested as refusal:
             self.untested[number] = refusal.library
             self.leave_behind(number, f"{refusal.library} is not tested under the guard")
-        except Exception as error:  # from any class's own pickling code
+        except Exception as error:  # Any class's own pickling code may raise it.
             faults.handle(error, is_expected=True)
             reason = str(error) if isinstance(error, CannotCross) else _plainly(error)
             self.failures[number] = reason
@@ -192,7 +197,7 @@ class Packer:
     def _dump(self, value: Any) -> bytes:
         try:
             return self._pickled(value)
-        except RecursionError:  # only tuples are pickled within each other
+        except RecursionError:  # Only tuples are pickled inside each other.
             self._deep_tuples.update(_deep_tuples(value))
             return self._pickled(value)
 
@@ -203,7 +208,7 @@ class Packer:
         return self._stream.getvalue()
 
     def _reference(self, obj: Any) -> Any:
-        """The persistent id that stands for `obj`, or None to pickle it on the spot."""
+        """Return the persistent id that stands for `obj`, or None to pickle it on the spot."""
         cls = type(obj)
         if cls in _INLINE:
             if not leaves.is_text(obj) or obj is self._inline:
@@ -211,7 +216,7 @@ class Packer:
         elif obj is names.resolve or (cls is float and obj == obj):
             return None
         elif cls is tuple and id(obj) not in self._deep_tuples:
-            # Such a run is pickled with no look at each item.
+            # A long tuple of plain values is pickled at once, without a call for each item.
             is_run = len(obj) > 8 and leaves.are_plain(obj) and not leaves.has_text(obj)
             return self._value(pickle.dumps(obj, 5)) if is_run else None
         number = self.number(obj)
@@ -238,6 +243,7 @@ class Packer:
         return ("value", pickled)
 
     def _marker(self, obj: Any) -> tuple[Any, ...] | None:
+        """Return the persistent id of an object that the unpacker treats specially, or None."""
         cls = type(obj)
         if obj is code.NotebookNamespace or obj is self._table.namespace:
             return ("notebook",)
@@ -265,6 +271,7 @@ class Packer:
         return None
 
     def _reference_in_pieces(self, obj: Any) -> Any:
+        """Do as `_reference_in_bulk`, but send a frame's large arrays as pieces."""
         if type(obj) in _INLINE or not pieces.is_piece(obj):
             return self._reference_in_bulk(obj)
         if self._is_fingerprint:
@@ -277,10 +284,14 @@ class Packer:
         return ("piece", len(self.parcel.pieces) - 1)
 
     def _reference_in_bulk(self, obj: Any) -> Any:
+        """Return the persistent id for an object inside a value that crosses as a copy.
+
+        Only code, the user's objects and changeable objects in a frame's cells keep their identity.
+        """
         cls = type(obj)
         if cls in _INLINE or cls is tuple or (cls is float and obj is not np.nan):
             return None
-        if cls is np.ndarray and obj.dtype == object:  # such as a frame's column
+        if cls is np.ndarray and obj.dtype == object:  # It may be a frame's column.
             kinds = set(filter(_has_identity, set(map(type, obj.flat))))
             self._in_frames.update(id(x) for x in (obj.flat if kinds else ()) if type(x) in kinds)
         is_code = issubclass(cls, type | types.FunctionType)
@@ -307,7 +318,10 @@ class _Pickler(pickle.Pickler):
 
 
 def is_inline(obj: Any) -> bool:
-    """Whether it crosses as a mere value, with no number. NaN equals only itself, so it has one."""
+    """Return whether the object crosses as a mere value, with no number.
+
+    NaN does get a number, because only its identity can match it.
+    """
     cls = type(obj)
     if cls is float or issubclass(cls, np.floating):
         return bool(obj == obj)
@@ -315,13 +329,16 @@ def is_inline(obj: Any) -> bool:
 
 
 def _has_identity(cls: type) -> bool:
-    """Unlike dates, decimals and the like, of which a column may hold millions."""
+    """Return whether objects of this class must keep their identity inside a frame.
+
+    Dates, decimals and the like need not, and a column may hold millions of them.
+    """
     is_framework = cls.__module__.partition(".")[0] in frameworks.PACKAGES
     return is_framework or cls.__hash__ in (None, object.__hash__)
 
 
 def _deep_tuples(value: Any) -> Iterator[int]:
-    """The ids of those that must cross as objects of their own, to keep the nesting shallow."""
+    """Yield the ids of the tuples that must get numbers, to keep the nesting shallow."""
     waiting = [(value, 1)]
     while waiting:
         obj, depth = waiting.pop()
@@ -334,6 +351,7 @@ def _deep_tuples(value: Any) -> Iterator[int]:
 
 
 def _plainly(error: Exception) -> str:
+    """Describe an error from pickling in one short line."""
     text = str(error).strip().splitlines()[:1]
     if isinstance(error, TypeError) and "pickle" in str(error):
         return "it holds state outside Python"

@@ -1,4 +1,4 @@
-"""What travels between the processes, and the identity table that each of them keeps."""
+"""Defines the parcel of objects that travels, and the object table that each process keeps."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from rnn_profiler_magic.crossing.pieces import Piece
 class Node(NamedTuple):
     """One object's pickled recipe. Other objects appear in it only by number."""
 
-    shell: bytes | None  # None when the receiver already has the object
+    shell: bytes | None  # It creates the object, and is None if the receiver already has it.
     state: bytes | None
     refs: Sequence[int]
 
@@ -33,26 +33,32 @@ class Parcel:
     # For each notebook function, the nodes that bind the variables it uses. They are built first,
     # because rebuilding an object may call such a function: __setstate__ or __hash__, say.
     bindings: dict[int, tuple[int, ...]] = field(default_factory=dict)
-    # Each with the object that owns it, and whether that object can be given another dict.
+    # These dicts are an object's `__dict__`. Each has the number of that object, and whether the
+    # object can be given another dict.
     own_dicts: dict[int, tuple[int, bool]] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
     buffers: list[Memory] = field(default_factory=list)
-    addresses: array[int] = field(default_factory=lambda: array("Q"))  # the sender's id()s
-    sources: dict[str, list[str]] = field(default_factory=dict)  # for tracebacks and AutoGraph
+    addresses: array[int] = field(default_factory=lambda: array("Q"))  # The sender's id()s.
+    # Tracebacks and AutoGraph need these.
+    sources: dict[str, list[str]] = field(default_factory=dict)
 
     def edges(self) -> dict[int, Sequence[int]]:
-        """What each object refers to, which is all that is worth keeping of a parcel."""
+        """Return what each object refers to, which is all that is needed once a parcel is sent."""
         return {number: node.refs for number, node in self.nodes.items()}
 
     def raw_parts(self) -> Iterator[memoryview]:
-        """Bulk data, which follows the pickle down the pipe and is read straight into place."""
+        """Yield the bulk data, which follows the pickle down the pipe and is read into place."""
         blobs = [*self.leaves.blobs, *self.texts.blobs, *(x for y in self.pieces for x in y.blobs)]
         for memory in (*self.memories.values(), *self.buffers, *blobs):
             yield from memory.parts()
 
 
 class Numbers:
-    """By id(). Leaves are in sorted arrays, where each takes a sixth of what it would in a dict."""
+    """Maps each object's id() to its number.
+
+    Leaves are kept in sorted arrays, where each takes a sixth of the memory that it would in a
+    dict.
+    """
 
     def __init__(self) -> None:
         self.clear()
@@ -83,20 +89,21 @@ class Numbers:
 
 
 class ObjectTable:
-    """Numbers objects. The kernel's object n and the child's object n are twins."""
+    """Gives each object a number. The kernel's object n and the child's object n are twins."""
 
     def __init__(self, namespace: dict[str, Any]) -> None:
         self.namespace = namespace
         self.objects: list[Any] = []
-        self.numbers = Numbers()  # which hold because `objects` keeps them alive
+        self.numbers = Numbers()  # The ids stay valid, because `objects` keeps the objects alive.
         self.memories: list[Memory] = []
         self.memory_numbers: dict[int, int] = {}
         self.kernel_functions: list[Any] = []
         self.sent_pieces: list[Any] = []
-        self.arrived_pieces: dict[bytes, int] = {}  # their places among those, by digest
+        # By its digest, this has each piece's position in the sender's `sent_pieces`.
+        self.arrived_pieces: dict[bytes, int] = {}
 
     def extend(self, objects: Sequence[Any], parcel: Parcel) -> None:
-        """With the new objects of this parcel."""
+        """Add the new objects of this parcel."""
         first = len(self.objects)
         self.objects += objects
         for number in sorted(n for n in parcel.nodes if n >= first):

@@ -12,18 +12,19 @@ from rnn_profiler_magic.common.ownership import is_users
 Edges = Callable[[int], Iterable[int]]
 
 
-# Their attributes are the user's own, unlike those of other libraries' objects.
+# The attributes of these modules' objects are the user's own, unlike those of other libraries.
 _PLAIN_HOLDERS = ("types", "argparse")
 
 
 class Place(NamedTuple):
-    """The object's path, or else that of the library's object that it is a part of."""
+    """An object's path, or the path of the library's object that it is a part of."""
 
     path: str
-    found: Any  # at that path
+    found: Any  # The object at that path.
     is_exact: bool
 
     def naming(self, obj: Any) -> str:
+        """Describe the object by its path and its type, for use in a sentence."""
         own = f"`{self.path}` ({kind_of(self.found)})"
         return own if self.is_exact else f"the {kind_of(obj)} in {own}"
 
@@ -38,7 +39,7 @@ def kind_of(obj: Any) -> str:
 
 
 class Paths:
-    """Shortest routes from variables to the objects that they reach."""
+    """The shortest routes from variables to the objects that they reach."""
 
     def __init__(
         self, roots: Mapping[str, Iterable[int]], edges: Edges, objects: list[Any]
@@ -48,7 +49,7 @@ class Paths:
         self.follow(roots.items())
 
     def follow(self, starts: Iterable[tuple[int | str, Iterable[int]]]) -> None:
-        """Add what these variables, or these objects that are reached already, refer to."""
+        """Add all that can be reached from these variables, or from these known objects."""
         waiting = deque(starts)
         while waiting:
             parent, children = waiting.popleft()
@@ -64,7 +65,7 @@ class Paths:
         return iter(self._parents)
 
     def holders(self, number: int) -> list[int]:
-        """From a variable's value down to the object itself."""
+        """Return the numbers along the route, from a variable's value down to the object."""
         chain = [number]
         while isinstance(parent := self._parents[chain[-1]], int):
             chain.append(parent)
@@ -87,12 +88,14 @@ class Paths:
 
 
 def _leads_inside(holder: Any, step: str) -> bool:
+    """Return whether this step enters a private attribute or a library's object."""
     module = type(holder).__module__
     is_open = is_users(module) or module in _PLAIN_HOLDERS
     return step.startswith("._") or (step.startswith(".") and not is_open)
 
 
 def _step(holder: Any, held: Any, depth: int = 0) -> str | None:
+    """Return the text that leads from the holder to the held object, such as `.layers` or `[2]`."""
     for label, value in _members(holder):
         if value is held:
             return label

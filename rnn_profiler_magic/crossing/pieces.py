@@ -1,6 +1,7 @@
-"""The large arrays inside a frame. One that comes back as it went is named, and not sent again.
+"""Sends pieces, which are the large arrays inside a pandas frame.
 
-pandas decides what the arrays are, and they are known by their contents alone.
+A piece that the cell has not changed is referred to in the reply, and not sent back. pandas decides
+what the arrays are, so they can be recognised only by their contents.
 """
 
 from __future__ import annotations
@@ -38,21 +39,21 @@ def digest(obj: Any) -> bytes:
         return xxhash.xxh3_128_digest(pickle.PickleBuffer(obj).raw())
     found = xxhash.xxh3_128(repr((obj.shape, _order(obj))).encode())
     pickler = pickle.Pickler(types.SimpleNamespace(write=found.update), 5)
-    pickler.fast = True  # without a memo, equal contents give equal bytes
+    pickler.fast = True  # Without a memo, equal contents give equal bytes.
     for items in _parts(obj):
         pickler.dump(items)
     return found.digest()
 
 
 def copy_of(obj: Any) -> Any:
-    """Two frames must not share an array. They may share its strings."""
+    """Copy a piece, because two frames must not share an array. They may share its strings."""
     return obj.copy("K") if type(obj) is np.ndarray else Memory.of(obj.raw()).root.copy().data
 
 
 @dataclass
 class Piece:
     blobs: list[Memory]
-    shape: tuple[int, ...] | None = None  # of an array of objects
+    shape: tuple[int, ...] | None = None  # Only an array of objects has one.
     order: Literal["C", "F"] = "C"
 
     @classmethod
@@ -63,7 +64,7 @@ class Piece:
         return cls([*map(Memory.of, dumped)], obj.shape, _order(obj))
 
     def take(self) -> Any:
-        """Each blob is freed as it is read."""
+        """Rebuild the array, and free each blob as soon as it has been read."""
         if self.shape is None:
             return self.blobs.pop().root.data
         flat = np.empty(np.prod(self.shape), object)
@@ -86,7 +87,7 @@ def _parts(array: Any) -> Iterator[list[Any]]:
 
 
 def _places_of_nan(items: list[Any]) -> list[int]:
-    """Code tests for it with `is`."""
+    """Return the positions of `np.nan`, which must stay itself as code tests it with `is`."""
     return [
         *itertools.compress(itertools.count(), map(operator.is_, items, itertools.repeat(np.nan)))
     ]

@@ -1,4 +1,4 @@
-"""Which of the notebook's names a piece of code can read."""
+"""Finds which of the notebook's names a piece of code can read or assign."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ _IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 @dataclass
 class Reach:
-    names: set[str] = field(default_factory=set)  # certainly read, if the line runs
-    maybe: set[str] = field(default_factory=set)  # only mentioned in text, or only deleted
+    """The names that some code uses."""
+
+    names: set[str] = field(default_factory=set)  # Each is read for certain if its line runs.
+    maybe: set[str] = field(default_factory=set)  # Each is only mentioned in a string, or deleted.
     attributes: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
-    binds: set[str] = field(default_factory=set)  # the names that it may assign or delete
-    unsure: set[str] = field(default_factory=set)  # bound by lines that may have been cut short
-    everything: bool = False
+    binds: set[str] = field(default_factory=set)  # The code may assign or delete these.
+    unsure: set[str] = field(default_factory=set)  # An error may have skipped their assignment.
+    everything: bool = False  # The code may read any variable, as through `globals()`.
 
     def add(self, other: Reach, unless: frozenset[str] = frozenset()) -> None:
         self.names |= other.names - unless
@@ -54,12 +56,12 @@ def of_code(code: types.CodeType) -> Reach:
         elif instruction.opname == "IMPORT_NAME":
             found.imports.add(instruction.argval)
     texts = [constant for constant in code.co_consts if isinstance(constant, str)]
-    if found.attributes & SHELL_CALLS:  # `%time fit(x)` and `!ls {folder}`
+    if found.attributes & SHELL_CALLS:  # Examples are `%time fit(x)` and `!ls {folder}`.
         found.maybe.update(word for text in texts for word in _IDENTIFIER.findall(text))
         found.imports |= found.maybe
         found.attributes |= found.maybe
         found.everything = bool(_LISTS_VARIABLES.intersection(texts))
-    if found.attributes & {"query", "eval"}:  # pandas reads `@name` from the caller
+    if found.attributes & {"query", "eval"}:  # pandas reads `@name` from the caller.
         found.maybe.update(word for text in texts for word in re.findall(r"@(\w+)", text))
     found.everything |= bool(found.names & _SEES_EVERYTHING) or "user_ns" in found.attributes
     for constant in code.co_consts:
@@ -69,7 +71,10 @@ def of_code(code: types.CodeType) -> Reach:
 
 
 def of_cell(tree: ast.Module) -> Reach:
-    """Leaves out names that the cell binds before it reads them: their old values don't matter."""
+    """Return what the cell reaches.
+
+    Names that it assigns before it reads them are left out, since their old values do not matter.
+    """
     found = Reach()
     _scan(tree.body, frozenset(), found)
     found.everything |= any(
@@ -82,15 +87,16 @@ def of_cell(tree: ast.Module) -> Reach:
 
 
 class Stage(NamedTuple):
-    """A part of a loop's turn."""
+    """One statement in the body of a loop, or the code after the loop."""
 
-    names: frozenset[str]  # that it needs
-    bound: frozenset[str]  # that the turn has assigned by then, so their older values don't matter
+    names: frozenset[str]  # The stage needs these variables.
+    # The iteration has assigned these before the stage, so their older values do not matter.
+    bound: frozenset[str]
 
 
 @functools.lru_cache(maxsize=64)
 def of_loop(loop: ast.For) -> tuple[Reach, list[Stage]]:
-    """All that its turns reach, and the same statement by statement.
+    """Return what the loop's body reaches as a whole, and statement by statement.
 
     The last stage is the code after the loop, which may need whatever the loop has assigned.
     """
@@ -108,6 +114,8 @@ def of_loop(loop: ast.For) -> tuple[Reach, list[Stage]]:
 
 
 def _scan(body: list[ast.stmt], bound: frozenset[str], found: Reach) -> frozenset[str]:
+    """Add what the statements reach to `found`, and return the names that are assigned by then."""
+
     def read(*nodes: ast.AST | None) -> None:
         for node in filter(None, nodes):
             found.add(_of_node(node), unless=bound)
@@ -117,7 +125,7 @@ def _scan(body: list[ast.stmt], bound: frozenset[str], found: Reach) -> frozense
             for item in statement.items:
                 read(item.context_expr, item.optional_vars)
                 bound = bound.union(_targets(item.optional_vars))
-            # The manager may swallow an error, and leave some of these names as they were.
+            # The context manager may swallow an error, and leave some of these names unassigned.
             before, bound = bound, _scan(statement.body, bound, found)
             found.unsure |= bound - before
         elif isinstance(statement, ast.For):
@@ -147,7 +155,7 @@ def _of_node(node: ast.AST) -> Reach:
         is_target = isinstance(getattr(node, "ctx", None), ast.Store)
         node = ast.Assign([node], ast.Constant(None)) if is_target else ast.Expr(node)
     assert isinstance(node, ast.stmt)
-    # Inside a loop, so that a nested `break` compiles.
+    # The node is put inside a loop, so that a nested `break` compiles.
     loop = ast.For(ast.Name("_", ast.Store()), ast.Constant(""), [node], [])
     is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
     module = ast.fix_missing_locations(ast.Module([] if is_future else [loop], []))

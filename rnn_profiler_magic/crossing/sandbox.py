@@ -1,4 +1,4 @@
-"""Throwaway copies within one process, for work that must leave no trace on the originals."""
+"""Makes throwaway copies within one process, for work that must not change the originals."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _COPY_BYTES = 32 * 2**20
 
 
 class _Sharing(RecipeFinder):
+    """Finds recipes for a copy in the same process, which can share objects with the original."""
+
     def __init__(self, namespace: dict[str, Any], is_shared: IsShared, is_sealed: bool) -> None:
         super().__init__(namespace, in_kernel=True)
         self._is_shared, self._is_sealed = is_shared, is_sealed
@@ -67,7 +69,10 @@ def _read_only(array: Any) -> Any:
 
 
 def _module_of(obj: Any) -> str | None:
-    """For code that lives at the top of a module. A copy of a module would replace the real one."""
+    """Name the module of a class, of a function with no closure, or of a module itself.
+
+    Such code is shared and not copied, because a copy of a module would replace the real one.
+    """
     cls = type(obj)
     if issubclass(cls, types.ModuleType):
         return str(vars(obj).get("__name__"))
@@ -77,9 +82,10 @@ def _module_of(obj: Any) -> str | None:
 
 
 def copy(value: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
-    """A deep copy that shares the code, and whatever cannot be copied.
+    """Return a deep copy, which shares the code and whatever cannot be copied.
 
-    For each (old, new) of `replacements`, all that held the old object holds a copy of the new.
+    For each (old, new) pair of `replacements`, whatever held the old object holds a copy of the
+    new.
     """
     namespace = vars(sys.modules["__main__"])
     recipes = _Sharing(namespace, lambda obj: _module_of(obj) is not None, is_sealed=False)
@@ -88,7 +94,7 @@ def copy(value: Any, replacements: Iterable[tuple[Any, Any]] = ()) -> Any:
 
 
 def sealed_copy(value: Any, is_shared: IsShared, may_use_local_modules: bool = True) -> Any:
-    """A copy whose code can be run without changing the original, or the notebook's variables.
+    """Return a copy whose code can run without changing the original or the notebook.
 
     Large arrays are read-only in it, and iterators and files are missing from it.
     """
@@ -124,7 +130,7 @@ def _copy(
                 packer.add_variable(name, namespace[name])
     parcel = packer.finish(value)
     packer.release()
-    for memory in (*parcel.memories.values(), *parcel.buffers):  # no pipe has copied them
+    for memory in (*parcel.memories.values(), *parcel.buffers):  # No pipe has copied these.
         root = memory.root
         memory.root = root.copy(order="K") if root.nbytes <= most_bytes else _read_only(root)
     return Unpacker(target, parcel, source.kernel_functions.__getitem__).load()
@@ -132,7 +138,7 @@ def _copy(
 
 @contextlib.contextmanager
 def leaving_no_trace() -> Iterator[None]:
-    """Random generators, Keras's name counters, warnings and output stay as they were."""
+    """Restore random generators and layer name counters afterwards. Hide warnings and output."""
     with (
         _keeping(("random", *framework_objects.name_counters())),
         warnings.catch_warnings(action="ignore"),
@@ -143,12 +149,16 @@ def leaving_no_trace() -> Iterator[None]:
 
 
 def keeping_names() -> contextlib.AbstractContextManager[None]:
-    """Keras's name counters alone. They are this thread's, so a loader's threads may run on."""
+    """Restore only the counters from which new layers get their names.
+
+    The counters belong to this thread, so a loader's threads may go on running meanwhile.
+    """
     return _keeping(tuple(framework_objects.name_counters()))
 
 
 @contextlib.contextmanager
 def _keeping(endings: tuple[str, ...]) -> Iterator[None]:
+    """Run the block on copies of the settings whose names have one of these endings."""
     chosen = [setting for setting in settings.current() if setting.name.endswith(endings)]
     originals = tuple(setting.read() for setting in chosen)
     try:

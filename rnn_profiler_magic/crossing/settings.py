@@ -1,4 +1,4 @@
-"""Process-wide state that crosses with the variables, in both directions."""
+"""Reads and writes process-wide state, which crosses with the variables in both directions."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from rnn_profiler_magic.seam import framework_objects, frameworks, placement
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What must be in place before any object is built. Plain data only."""
+    """The state that must be in place before any object is built. It holds only plain data."""
 
     folder: str | None
     path: list[str]
@@ -45,7 +45,7 @@ class Surroundings:
         return cls(working_folder(), list(sys.path), dict(os.environ), list(sys.argv), startup)
 
     def on_devices(self, changes: Mapping[str, str | None]) -> Surroundings:
-        """With these environment variables, which overrule the notebook's own choice of GPUs."""
+        """Return a copy with these environment variables, which overrule the notebook's GPUs."""
         if not changes:
             return self
         environ = {k: v for k, v in {**self.environ, **changes}.items() if v is not None}
@@ -56,9 +56,12 @@ class Surroundings:
         return replace(self, environ=environ, startup=startup)
 
     def write(self, before: Surroundings | None = None) -> list[str]:
-        """Apply what differs from `before`, or from now. Returns a note for each failure."""
+        """Apply what differs from `before`, which defaults to this process's state.
+
+        Return a note for each setting that failed.
+        """
         before = before or Surroundings.read()
-        if self.folder is None and before.folder is not None:  # there, it has been deleted
+        if self.folder is None and before.folder is not None:  # The other process has deleted it.
             os.chdir(gone := tempfile.mkdtemp())
             os.rmdir(gone)
         elif self.folder is not None and self.folder != before.folder:
@@ -92,6 +95,7 @@ RANDOM = [
 
 
 def current() -> list[Setting]:
+    """Return the settings of Python and of the libraries that this process has imported."""
     found = [
         *RANDOM,
         Setting("numpy.errors", np.geterr, lambda state: np.seterr(**state)),
@@ -110,7 +114,7 @@ def current() -> list[Setting]:
 
 
 def write(states: dict[str, Any]) -> list[str]:
-    """Apply settings by name. Returns a note for each that failed."""
+    """Apply settings by name, and return a note for each one that failed."""
     _import_frameworks(states)
     return _apply({setting.name: setting for setting in (*current(), *_OPTIONAL)}, states)
 
@@ -126,7 +130,7 @@ def _apply(known: dict[str, Setting], states: dict[str, Any]) -> list[str]:
     for name, state in states.items():
         try:
             known[name].write(state)
-        except Exception as error:  # such as a device that is already in use
+        except Exception as error:  # For example, a device may already be in use.
             cause = faults.handle(error, is_expected=True)
             notes.append(f"The settings of `{name}` did not cross: {cause}")
     return notes
@@ -145,7 +149,7 @@ def _write_start_method(method: str | None) -> None:
 
 
 def _read_filters() -> tuple[Any, ...]:
-    # Categories go by name: importing every library that has a filter would take seconds.
+    # Categories are sent by name, because importing every library with a filter takes seconds.
     return tuple(
         (action, text, kind if is_users(kind.__module__) else _name(kind), module, line)
         for action, text, kind, module, line in warnings.filters
@@ -166,7 +170,7 @@ def _write_filters(filters: tuple[Any, ...]) -> None:
                 kind = None
         if kind is not None:
             usable.append((action, text, kind, module, line))
-    # Filters for libraries that the other process never imported are not its to remove.
+    # Keep the filters of libraries that the other process never imported.
     theirs = {entry[2] for entry in filters} | {entry[2] for entry in usable}
     kept = [
         entry
@@ -212,7 +216,7 @@ def _write_logging(state: tuple[Any, ...]) -> None:
 
 
 def _read_matplotlib() -> tuple[Any, ...]:
-    # dict's own items(): asking rcParams for the backend would start one.
+    # This uses dict's own items(), because asking rcParams for the backend would start one.
     params = dict.items(sys.modules["matplotlib"].rcParams)
     return tuple(item for item in params if item[0] != "backend")
 
@@ -226,7 +230,7 @@ def _write_matplotlib(params: tuple[Any, ...]) -> None:
 
 def _read_pandas() -> tuple[Any, ...]:
     pandas = sys.modules["pandas"]
-    with warnings.catch_warnings(action="ignore"):  # deprecated options warn
+    with warnings.catch_warnings(action="ignore"):  # Deprecated options warn.
         return tuple(_options_in(pandas.options, ""))
 
 

@@ -1,4 +1,4 @@
-"""What one end of a cell's round trip sends to the other."""
+"""Defines what the kernel and the child send each other in a cell's round trip."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rnn_profiler_magic.crossing.libraries.sites import Site
 from rnn_profiler_magic.crossing.parcel import Parcel
 from rnn_profiler_magic.crossing.settings import Surroundings
 
-# Each shell has its own of these.
+# Each shell has its own values for these variables, so they never cross.
 SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builtin__", "_dh"})
 
 
@@ -21,7 +21,8 @@ SHELLS_OWN = frozenset({"get_ipython", "exit", "quit", "__builtins__", "__builti
 class Shipment:
     surroundings: Surroundings
     parcel: Parcel
-    # Where one library has patched another in the sender. See libraries/patches.py.
+    # These are the places where one library has patched another in the sender. See
+    # libraries/patches.py.
     foreign: dict[Site, str] = field(default_factory=dict)
 
     def raw_parts(self) -> Iterator[memoryview]:
@@ -30,20 +31,20 @@ class Shipment:
 
 @dataclass(frozen=True)
 class Arrival:
-    """How the child differs from the kernel, before the cell has begun."""
+    """The ways in which the child differs from the kernel, before the cell has begun."""
 
-    not_rebuilt: dict[int, str]  # with the reasons
-    lacked_patches: dict[Site, str]  # with the module that each comes from
-    problems: list[str]  # whole sentences, about settings
+    not_rebuilt: dict[int, str]  # The reason for each object, by its number.
+    lacked_patches: dict[Site, str]  # The module that each missing patch comes from.
+    problems: list[str]  # A sentence for each setting that failed.
 
 
 @dataclass(kw_only=True)
 class Reply(Shipment):
-    before: Surroundings  # what the child started the cell with
+    before: Surroundings  # The child started the cell with these.
     notes: list[str]
 
 
 def sources_of(objects: list[Any], *more: str) -> dict[str, list[str]]:
-    """Source of code that has no file: other cells."""
+    """Return the source lines of code that has no file, which is that of the notebook's cells."""
     files = {obj.co_filename for obj in objects if type(obj) is types.CodeType}.union(more)
     return {file: linecache.getlines(file) for file in files if not os.path.isfile(file)}

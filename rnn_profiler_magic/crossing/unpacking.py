@@ -58,17 +58,21 @@ class Unpacker:
             self._fill(number, self._parcel.nodes[number])
         for own, (owner, is_replaceable) in self._parcel.own_dicts.items():
             if is_replaceable and owner not in self.failures:
-                with faults.expected():  # a module's cannot be replaced
+                with faults.expected():  # A module's `__dict__` cannot be replaced.
                     object.__setattr__(self._object(owner), "__dict__", self._object(own))
         self._table.extend(self._created, self._parcel)
         return self._load(self._parcel.contents.state)
 
     def patch(self) -> None:
+        """Apply the changes to the objects that were here before."""
         for number, patch in self._patches:
             self._attempt(number, patch)
 
     def _dependencies_first(self) -> Iterator[int]:
-        """The order in which pickle would finish the objects, which their classes rely on."""
+        """Yield the numbers in the order in which pickle would finish the objects.
+
+        Their classes rely on that order.
+        """
         nodes = self._parcel.nodes
         seen: set[int] = set()
         stack = [(-1, itertools.chain(self._parcel.contents.refs, nodes))]
@@ -93,7 +97,7 @@ class Unpacker:
             try:
                 create, args = self._load(self._parcel.nodes[number].shell)
                 self._created[place] = create(*args)
-            except Exception as error:  # from any class's own code, or a failed import
+            except Exception as error:  # A class's own code or an import has failed.
                 self.failures[number] = faults.handle(error, is_expected=True)
                 self._created[place] = Missing("object", self.failures[number])
         return self._created[place]
@@ -111,13 +115,13 @@ class Unpacker:
                 fill(obj, state)
 
         self._attempt(number, fill_or_postpone)
-        if number in self.failures and number >= self._known:  # it must not stay half-built
+        if number in self.failures and number >= self._known:  # It must not stay half-built.
             self._created[number - self._known] = Missing(kind_of(obj), self.failures[number])
 
     def _attempt(self, number: int, action: Callable[[], object]) -> None:
         try:
             action()
-        except Exception as error:  # one object's failure must not cost the rest
+        except Exception as error:  # One object's failure must not cost the rest.
             self.failures[number] = faults.handle(error, is_expected=True)
 
     def _load(self, data: bytes | None) -> Any:
@@ -140,7 +144,7 @@ class Unpacker:
                 return self._parcel.buffers[position].root.data
             case ("piece", position):
                 piece = self._parcel.pieces[position].take()
-                if not self._known:  # so a reply may follow
+                if not self._known:  # This is the child, whose reply may refer to the piece.
                     self._table.arrived_pieces[pieces.digest(piece)] = position
                 return piece
             case ("own piece", position):
@@ -153,7 +157,7 @@ class Unpacker:
 
     @functools.cached_property
     def _numbers_by_address(self) -> dict[int, int]:
-        """Only frameworks keep addresses, and not those of leaves."""
+        """Map the sender's id()s to numbers. Leaves are left out, as no framework keeps theirs."""
         parcel = self._parcel
         is_node = np.ones(len(parcel.addresses), bool)
         is_node[np.array(parcel.leaves.numbers, int)] = False

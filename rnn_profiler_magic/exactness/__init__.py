@@ -1,1 +1,1 @@
-"""Finds, before a cell starts, each reason why it might end otherwise under the guard."""
+"""Finds, before a cell starts, each reason why the guard might change its result."""

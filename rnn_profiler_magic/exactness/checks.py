@@ -1,4 +1,4 @@
-"""All the checks, at the three moments before a cell starts. The cheapest come first."""
+"""Runs all the checks, at three moments before a cell starts. The cheapest come first."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _PICKLING = ("__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__")
 
 
 def of_text(cell: ast.Module, namespace: Mapping[str, Any]) -> Iterator[Obstacle]:
-    """What the cell's own text shows, before a child is started for it."""
+    """Yield the obstacles that show in the cell's own text, before a child is started."""
     yield from _untested_variables({x: namespace.get(x) for x in reach.of_cell(cell).names})
     own = sources.of_cell(cell, namespace)
     yield from imports.obstacles(own)
@@ -41,7 +41,7 @@ def of_text(cell: ast.Module, namespace: Mapping[str, Any]) -> Iterator[Obstacle
 
 
 def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
-    """What shows once everything that the cell reaches has been packed."""
+    """Yield the obstacles that show once everything that the cell reaches has been packed."""
     needs = sent.possible
     yield from (imports.uses(name) for number, name in sent.untested.items() if number in needs)
     yield from _untested_variables(needs.variables())
@@ -71,7 +71,7 @@ def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
 
 
 def of_arrival(arrival: Arrival, sent: Sent) -> Iterator[Obstacle]:
-    """What shows once the child has built its copies."""
+    """Yield the obstacles that show once the child has built its copies."""
     yield from _stuck(arrival.not_rebuilt, sent)
     yield from (Obstacle(x[0].lower() + x[1:].rstrip(".")) for x in arrival.problems)
     packages = packages_of(sent.possible)
@@ -95,6 +95,7 @@ def _place(needs: Needs, number: int) -> Any:
 
 
 def _stuck(failures: Mapping[int, str], sent: Sent) -> Iterator[Obstacle]:
+    """Yield an obstacle for each needed object that failed to cross, the certain ones first."""
     for needs in (sent.certain, sent.possible):
         for number in filter(needs.__contains__, failures):
             name = _place(needs, number).naming(needs.table.objects[number])
@@ -103,6 +104,7 @@ def _stuck(failures: Mapping[int, str], sent: Sent) -> Iterator[Obstacle]:
 
 
 def _modes(needs: Needs) -> Iterator[Obstacle]:
+    """Yield an obstacle for each global mode of the kernel that the child cannot be put in."""
     packages = packages_of(needs)
     for framework in frameworks.loaded():
         if framework in packages and (switch := framework_objects.uncarried_switch(framework)):
@@ -115,6 +117,7 @@ def _modes(needs: Needs) -> Iterator[Obstacle]:
 
 
 def packages_of(needs: Needs) -> set[str]:
+    """Return the packages that the cell imports, or whose objects it reaches."""
     found = set(map(package_of, {*needs.code.imports, *map(tested.home_of, needs.objects())}))
     for package in found.intersection(frameworks.PACKAGES):
         if part := frameworks.of_package(package).part("obstacles"):
@@ -123,7 +126,7 @@ def packages_of(needs: Needs) -> set[str]:
 
 
 def _may_use(code: reach.Reach, packages: set[str], site: Site) -> bool:
-    """The cell names what was patched, or uses a library that may call it."""
+    """Return whether the cell names what was patched, or uses a library that may call it."""
     package = package_of(site.module)
     if site.path[-1] in _PICKLING:
         return bool(code.attributes & {"dump", "dumps", "copy", "deepcopy"})

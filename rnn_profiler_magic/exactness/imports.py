@@ -1,4 +1,4 @@
-"""The libraries that code imports, also by way of local modules that are not imported yet."""
+"""Finds the libraries that code imports, directly or through local modules that it imports."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def uses(library: str) -> Obstacle:
 
 
 def with_new_local_modules(code: list[Source]) -> list[Source]:
-    """The code, followed by the text of each local module that it would be the first to import."""
+    """Return the code, followed by each local module that it would be the first to import."""
     found, seen = list(code), set[Path]()
     folders: dict[Source, Path] = {}
     for source in found:
@@ -49,7 +49,7 @@ def obstacles(code: list[Source]) -> Iterator[Obstacle]:
         for name in (name for level, name in _imports(source) if not level):
             if (library := tested.untested(name)) is None or _new_local_files(name):
                 continue
-            if library != "google" and _exists(name):  # `google` alone is only a folder
+            if library != "google" and _exists(name):  # `google` alone is only a folder.
                 yield uses(library)
             elif moves_path and not _exists(name):
                 yield Obstacle(f"this cell changes the path that {library} is imported from")
@@ -62,7 +62,7 @@ def obstacles(code: list[Source]) -> Iterator[Obstacle]:
 
 
 def _imports(source: Source) -> Iterator[tuple[int, str]]:
-    """Each name that may be a module's, with the number of dots before it."""
+    """Yield each imported name that may be a module, after the number of its leading dots."""
     for node in source.nodes:
         if isinstance(node, ast.Import):
             yield from ((0, alias.name) for alias in node.names)
@@ -74,6 +74,7 @@ def _imports(source: Source) -> Iterator[tuple[int, str]]:
 
 
 def _imported_by(call: ast.Call) -> str | None:
+    """Return the module that a call such as `import_module("a")` names with a literal."""
     first = call.args[0] if call.args and last_name(call.func) in _IMPORTERS else None
     return str(first.value) if isinstance(first, ast.Constant) else None
 
@@ -84,8 +85,8 @@ def _exists(name: str) -> bool:
 
 
 def _places(package: str) -> list[str]:
-    """The package's folders or the module's file. Nothing is imported to find them."""
-    with faults.expected():  # not a module's name
+    """Return the package's folders or the module's file, without importing anything."""
+    with faults.expected():  # The name may not be a module's.
         if spec := importlib.util.find_spec(package):
             return [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
     return []
@@ -108,7 +109,7 @@ def _prefixes(name: str) -> list[str]:
 
 
 def _files_in(folder: Path, name: str) -> list[Path]:
-    """The files that importing `name` from this folder runs."""
+    """Return the files that Python would run to import `name` from this folder."""
     stems = (folder.joinpath(*prefix.split(".")) for prefix in _prefixes(name))
     files = (file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py")))
     return [file for file in files if file.is_file()]

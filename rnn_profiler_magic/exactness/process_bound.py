@@ -1,4 +1,4 @@
-"""Code that plainly acts on the kernel itself, or makes something that could not come back."""
+"""Finds code that acts on the kernel's process, or makes an object that could not come back."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rnn_profiler_magic.exactness import sources
 from rnn_profiler_magic.exactness.obstacle import Obstacle, known_names
 from rnn_profiler_magic.exactness.sources import Source, is_within, last_name
 
-# What these do lasts in the process that calls them, or needs the kernel's own state.
+# The effect of these lasts only in the calling process, or they need the kernel's own state.
 _ACT_ON_THE_PROCESS = (
     *("sqlite3.connect", "atexit.register", "resource.setrlimit", "os.umask", "os.nice"),
     *("fcntl.flock", "fcntl.lockf", "tracemalloc.start", "sys.settrace", "sys.setprofile"),
@@ -20,7 +20,7 @@ _ACT_ON_THE_PROCESS = (
     *("asyncio.get_running_loop", "pdb", "rnn_profiler_magic.last_run"),
     *(f"google.colab.{x}" for x in ("output", "widgets", "auth", "runtime", "data_table")),
 )
-# What these make belongs to its process. That matters only if the code keeps it.
+# The objects that these make belong to their process. That matters only if the code keeps them.
 _CANNOT_COME_BACK = (
     *("socket.socket", "socket.create_connection", "shelve.open", "dbm.open", "mmap.mmap"),
     *("threading.Thread", "threading.Timer", "subprocess.Popen", "os.popen"),
@@ -62,7 +62,10 @@ def obstacles(source: Source) -> Iterator[Obstacle]:
 
 
 def of_the_cell_itself(cell: Source) -> Iterator[Obstacle]:
-    """A function may make these for its own use, so only the top level counts."""
+    """Find `await`, and iterators that the cell keeps.
+
+    Only the top level counts, because a function may use these and be done with them.
+    """
     generators = {
         function.name
         for node in cell.nodes
@@ -89,13 +92,13 @@ def _is_daemon(keyword: ast.keyword) -> bool:
 
 
 def _text(node: ast.expr) -> str:
-    """The end of a literal text."""
+    """Return the last piece of a string literal or an f-string, or "" for any other node."""
     last = node.values[-1] if isinstance(node, ast.JoinedStr) and node.values else node
     return str(last.value) if isinstance(last, ast.Constant) else ""
 
 
 def _is_kept(source: Source, node: ast.AST) -> bool:
-    """Whether the value of this expression, or what calling it returns, outlasts the cell."""
+    """Return whether this expression's value, or the result of calling it, outlasts the cell."""
     parent = source.parent(node)
     match parent:
         case ast.Call(func=function) if function is node:
@@ -126,6 +129,7 @@ def _outlasts(source: Source, target: ast.expr) -> bool:
 
 
 def _name_outlasts(source: Source, place: ast.AST, name: str) -> bool:
+    """Return whether the name is a global, or is returned by the function that binds it."""
     if (function := source.function_around(place)) is None:
         return True
     return any(

@@ -1,6 +1,7 @@
-"""Code whose result depends on the hashes of texts, which Python salts anew in each process.
+"""Finds code whose result depends on the hashes of strings, which differ in each process.
 
-A set that is only sorted, counted, compared or searched gives the same result everywhere.
+The order of a set depends on them too. A set that is only sorted, counted, compared or searched
+gives the same result everywhere.
 """
 
 from __future__ import annotations
@@ -48,22 +49,24 @@ def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
 
 
 def _held_sets(needs: Needs) -> set[str]:
-    """The names of the variables and attributes that hold a set whose copy is ordered otherwise."""
+    """Name the variables and attributes that hold a set whose copy may have another order."""
     unsteady = {id(x): x for x in needs.objects(set | frozenset) if not _keeps_order(x)}
     names = {name for name, value in needs.variables().items() if id(value) in unsteady}
     for place in map(needs.place, unsteady.values()):
-        if place.is_exact:  # a library does not rely on the order of its own sets
+        if place.is_exact:  # A library does not rely on the order of its own sets.
             names.add(re.sub(r"\[.*?\]", "", place.path).rpartition(".")[2])
     return names
 
 
 def _keeps_order(members: Any) -> bool:
+    """Return whether a copy of the set has the same order, which only numbers can ensure."""
     items = tuple(members)
     is_numbers = all(issubclass(x, int | float | np.number) for x in set(map(type, items)))
     return bool(items) and is_numbers and tuple(set(items)) == items
 
 
 def _assigned_sets(source: Source) -> Iterator[str]:
+    """Return the names to which the code assigns a set."""
     names: set[str] = set()
     for node in sorted(source.all(ast.Assign), key=lambda each: each.lineno):
         value = node.value
@@ -91,6 +94,7 @@ def _makes_a_set(node: ast.AST) -> bool:
 
 
 def _shows_order(source: Source, node: Any, is_still_a_set: bool = True) -> bool:
+    """Return whether the way in which this expression is used depends on the set's order."""
     parent = source.parent(node)
     match parent:
         case ast.Call(func=function) if function is not node:
@@ -111,7 +115,7 @@ def _shows_order(source: Source, node: Any, is_still_a_set: bool = True) -> bool
             whole = source.parent(parent)
             return _shows_order(source, whole, isinstance(whole, ast.SetComp))
         case ast.Assign(targets=[ast.Name() | ast.Attribute() as target]) if is_still_a_set:
-            # One that comes back is built anew, and the order in which it was filled is lost.
+            # A set that comes back is rebuilt, which loses the order in which it was filled.
             is_local = isinstance(target, ast.Name) and source.function_around(parent) is not None
             is_empty = isinstance(node, ast.Call) and _makes_a_set(node) and not node.args
             return not (is_local or is_empty or isinstance(node, ast.Set))
@@ -119,7 +123,7 @@ def _shows_order(source: Source, node: Any, is_still_a_set: bool = True) -> bool
 
 
 def _has_text(source: Source, node: ast.AST) -> bool:
-    """Whether the expression is plainly given texts."""
+    """Return whether the call's arguments or the set's items are visibly strings."""
     for given in getattr(node, "args", None) or getattr(node, "elts", ()):
         value = given.value if isinstance(given, ast.Constant) else None
         value = source.scope.get(given.id) if isinstance(given, ast.Name) else value

@@ -1,6 +1,7 @@
-"""Memory that the notebook's objects share, and that their copies would not.
+"""Finds memory that the notebook's objects share, and that their copies would not share.
 
-Arrays and tensors stay one where one lies within the other. A frame always crosses as a copy.
+Arrays and tensors still share their memory after crossing if one lies within the other. A pandas
+frame always crosses as a copy.
 """
 
 from __future__ import annotations
@@ -50,6 +51,7 @@ def obstacles(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
 
 
 def of_the_cell_itself(cell: Source) -> Iterator[Obstacle]:
+    """Find frames that the cell builds over an array's memory, with `copy=False`."""
     for call in cell.all(ast.Call):
         copies = next((x.value for x in call.keywords if x.arg == "copy"), None)
         is_view = getattr(copies, "value", None) is False
@@ -58,7 +60,7 @@ def of_the_cell_itself(cell: Source) -> Iterator[Obstacle]:
 
 
 def _comes_apart(group: list[_Span], sent: list[_Span]) -> bool:
-    """Whether a change to what is sent would fail to show in another member of the group."""
+    """Return whether a change to a sent object would fail to show in the rest of the group."""
     if len({id(span.holder) for span in group}) < 2:
         return False
     if any(span.is_frame for span in sent):
@@ -68,6 +70,7 @@ def _comes_apart(group: list[_Span], sent: list[_Span]) -> bool:
 
 
 def _overlapping(spans: list[_Span]) -> Iterator[list[_Span]]:
+    """Yield the spans in groups whose addresses overlap."""
     group: list[_Span] = []
     end = 0
     for span in sorted(spans, key=lambda each: each.start):

@@ -1,4 +1,4 @@
-"""The user's code as syntax trees: the cell, and the functions and modules that it reaches."""
+"""Reads the user's code as syntax trees: the cell, and the functions and modules it uses."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 N = TypeVar("N", bound=ast.AST)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-# The magics whose text is Python, and that do the same in any process.
+# These magics take Python code, and do the same in any process.
 PYTHON_MAGICS = frozenset({"time", "timeit", "capture"})
 
 
 class Source:
     def __init__(self, tree: ast.AST, scope: Mapping[str, Any]) -> None:
-        """`scope` has the global variables that the code sees, as far as they exist yet."""
+        """`scope` holds the global variables that the code sees, as far as they exist yet."""
         self.tree, self.scope = tree, scope
         self.nodes = list(ast.walk(tree))
         self.functions = list(self.all(ast.FunctionDef))
@@ -37,7 +37,10 @@ class Source:
             yield node
 
     def function_around(self, node: ast.AST) -> Any:
-        """None at the top level, which a decorator of a top-level function is at."""
+        """Return the innermost function around the node, or None at the top level.
+
+        A decorator counts as outside the function that it decorates.
+        """
         for inner in (node, *self.ancestors(node)):
             outer = self.parent(inner)
             if isinstance(outer, FUNCTIONS) and inner not in getattr(outer, "decorator_list", ()):
@@ -45,7 +48,10 @@ class Source:
         return None
 
     def references(self) -> Iterator[tuple[ast.expr, list[str]]]:
-        """Each whole dotted name of something that is imported, with the import's own path."""
+        """Yield each use of an imported name, with its full path.
+
+        For example, `tf.random.normal` has the path `["tensorflow", "random", "normal"]`.
+        """
         for node in self.nodes:
             is_whole = not isinstance(self.parent(node), ast.Attribute)
             if is_whole and isinstance(node, ast.expr) and (path := self._path_of(node)):
@@ -72,19 +78,19 @@ _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 
 
 def is_within(path: list[str], name: str) -> bool:
-    """Whether `path` is the public `name`, though it may lead there through private modules."""
+    """Return whether `path` leads to or into the public `name`, even through private modules."""
     package, *parts = name.split(".")
     rest = iter(path[1:])
     return path[0] == package and all(part in rest for part in parts)
 
 
 def last_name(node: ast.AST | None) -> str | None:
-    """`b` for both `b` and `a.b`."""
+    """Return "b" for both `b` and `a.b`, and None for any other node."""
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
 
 def of_cell(tree: ast.Module, namespace: Mapping[str, Any]) -> list[Source]:
-    """The cell comes first. The code under a magic such as `%time` follows as a cell of its own."""
+    """Return the cell's source, followed by that of the code under magics such as `%time`."""
     found = [Source(tree, namespace)]
     for name, texts in magics(found[0]):
         if name in PYTHON_MAGICS and (inner := parsed(_as_python(texts[-1]))):
@@ -93,7 +99,7 @@ def of_cell(tree: ast.Module, namespace: Mapping[str, Any]) -> list[Source]:
 
 
 def magics(source: Source) -> Iterator[tuple[str, list[str]]]:
-    """Each magic's name, with its line and its cell."""
+    """Yield each magic's name, with the texts of its line and its cell."""
     for call in source.all(ast.Call):
         if last_name(call.func) in ("run_line_magic", "run_cell_magic") and call.args:
             name, *texts = (str(getattr(each, "value", "")) for each in call.args)
@@ -101,7 +107,7 @@ def magics(source: Source) -> Iterator[tuple[str, list[str]]]:
 
 
 def of_function(function: types.FunctionType) -> Source | None:
-    """None for a function that has no text, such as a dataclass's `__init__`."""
+    """Return the function's source, or None if it has none, like a dataclass's `__init__`."""
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename))
     node = _functions_in(text).get((code.co_firstlineno, code.co_name))
@@ -123,13 +129,13 @@ def _as_python(text: str) -> str:
 def parsed(text: str) -> ast.Module | None:
     try:
         return ast.parse(text)
-    except (SyntaxError, ValueError):  # it fails in the same way wherever it runs
+    except (SyntaxError, ValueError):  # It fails in the same way wherever it runs.
         return None
 
 
 @functools.lru_cache(maxsize=128)
 def _functions_in(text: str) -> dict[tuple[int, str], ast.AST]:
-    """By their first line, which is a decorator's if they have one, and by their name."""
+    """Return the text's functions by their first line, decorators included, and their name."""
     tree = parsed(text)
     functions = (x for x in (ast.walk(tree) if tree else ()) if isinstance(x, FUNCTIONS))
     return {

@@ -1,7 +1,7 @@
-"""Calls that set one of a framework's global switches.
+"""Finds calls that set one of a framework's global switches.
 
-The frameworks name these alike, and add more in each release. So any such call sends the cell to
-the kernel, unless a test shows that its switch crosses.
+The frameworks name these functions alike, and add more in each release. So any such call sends the
+cell to the kernel, unless a test shows that its switch crosses.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def of_code(source: Source) -> Iterator[Obstacle]:
 
 
 def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterator[Obstacle]:
-    """`packages` are those that this cell uses."""
+    """Find switches that earlier cells have set in `packages`, which this cell uses."""
     harmless = _harmless()
     for text, scope in texts_so_far(namespace):
         names = set(SETTER.findall(text)) - harmless
@@ -37,11 +37,16 @@ def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterat
 
 
 def _harmless() -> set[str]:
+    """Return the names that look like setters, but need not keep a cell in the kernel."""
     named = {*known_names("carried_switches"), *known_names("not_switches")}
     return named - framework_objects.unreadable_switches()
 
 
 def _uncarried(source: Source) -> Iterator[tuple[ast.Call, list[str]]]:
+    """Yield each call that sets a switch that cannot cross, with the setter's dotted path.
+
+    A call that is used as a `with` block or as a decorator undoes itself, and is left out.
+    """
     for node, path in source.references():
         call, name = source.parent(node), path[-1]
         is_switch = path[0] in frameworks.PACKAGES and SETTER.fullmatch(name)

@@ -1,7 +1,7 @@
-"""Code that is under way in the kernel, and stays there: generators, and the user's threads.
+"""Finds conflicts with code that is still running in the kernel: generators and users' threads.
 
-It sees the notebook's objects and not the cell's copies, so the two must keep out of each
-other's way.
+That code stays in the kernel, where it sees the notebook's objects and not the cell's copies. So it
+must not share anything with the cell that either of them may change.
 """
 
 from __future__ import annotations
@@ -30,14 +30,15 @@ from rnn_profiler_magic.exactness import sources, writes
 from rnn_profiler_magic.exactness.obstacle import Obstacle
 from rnn_profiler_magic.exactness.sources import Source
 
-# Their random generators go along with each item that is fetched, and they keep no other state.
+# A generator may use these packages. Their only state is in their random generators, which cross
+# with each item that is fetched.
 _SAFE_IN_A_GENERATOR = sys.stdlib_module_names | {"numpy", "pandas", "rnn_profiler_magic"}
 _CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.CodeType, type)
 _UNCHANGING = (*_CODE, str, bytes, tuple, frozenset, float, np.ufunc)
 
 
 class _Reached:
-    """All that some running code can get at."""
+    """The names and the objects that some running code can reach."""
 
     def __init__(self, namespace: dict[str, Any], values: list[Any], code: reach.Reach) -> None:
         recipes = RecipeFinder(namespace, in_kernel=True, only_tested=True)
@@ -80,7 +81,7 @@ def _empty_cells(generator: Any) -> tuple[types.CellType, ...]:
 
 
 def _state_of(thread: threading.Thread, namespace: dict[str, Any]) -> tuple[list[Any], reach.Reach]:
-    """The values in the user's frames on this thread, and what their code names."""
+    """Return the values in the user's frames on this thread, and the names that they use."""
     values: list[Any] = []
     code = reach.Reach()
     if thread is threading.current_thread():
@@ -98,7 +99,7 @@ def _state_of(thread: threading.Thread, namespace: dict[str, Any]) -> tuple[list
 
 
 def _shared_name(theirs: _Reached, needs: Needs) -> str | None:
-    """A variable that one side assigns, and that the other reads or assigns too."""
+    """Name a variable that one side assigns, and that the other reads or assigns too."""
     ours, namespace = needs.code, needs.table.namespace
     clashing = ours.binds & theirs.code.names | theirs.code.binds & (needs.names | ours.binds)
     # Importing a module again changes nothing.
@@ -107,18 +108,23 @@ def _shared_name(theirs: _Reached, needs: Needs) -> str | None:
 
 
 def _shared_objects(theirs: _Reached, needs: Needs) -> Iterator[Any]:
-    """The objects that the cell would get a copy of, and that could be changed."""
+    """Yield the changeable objects that the running code reaches and the cell would copy."""
     roots = {id(memory.root) for memory in theirs.packer.parcel.memories.values()}
     yield from (x for x in needs.objects(np.ndarray) if id(x) in roots or id(x.base) in roots)
     library = LibraryNames()
     for obj in theirs.objects:
         can_change = not issubclass(type(obj), (*_UNCHANGING, np.ndarray, types.GeneratorType))
-        if can_change and needs.has(obj) and not library.recipe(obj):  # each process has its own
+        # Each process has its own copy of a library's objects.
+        if can_change and needs.has(obj) and not library.recipe(obj):
             yield obj
 
 
 def _changed_object(theirs: _Reached, code: list[Source], needs: Needs) -> str | None:
-    """Both sides may read the same data. Any other object may change as it is used."""
+    """Name a shared object that either side may change.
+
+    Both sides may read the same list, dict, array or frame. Any other object may change merely by
+    being used.
+    """
     functions = [x for x in theirs.objects if type(x) is types.FunctionType and is_users_code(x)]
     their_code = list(filter(None, map(sources.of_function, functions)))
     their_names = set(theirs.code.names)
@@ -137,6 +143,7 @@ def _changed_object(theirs: _Reached, code: list[Source], needs: Needs) -> str |
 
 
 def _is_simple(theirs: _Reached, generator: Any) -> bool:
+    """Return whether the generator uses only safe packages, and no user's class or generator."""
     homes = {*map(tested.home_of, theirs.objects), *theirs.code.imports}
     is_safe = all(x.partition(".")[0] in _SAFE_IN_A_GENERATOR or is_users(x) for x in homes)
     has_class = any(issubclass(type(x), type) and is_users_code(x) for x in theirs.objects)

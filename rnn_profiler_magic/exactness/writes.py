@@ -1,4 +1,4 @@
-"""Whether code may change an array, a frame or a list in place, judged by its text."""
+"""Judges from its text whether code may change an array, a frame or a list in place."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _GIVE_A_COPY = {"copy", "clone", "astype", "item", "tolist", "sum", "mean", "std
 
 
 def may_change(code: list[Source], names: Iterable[str]) -> bool:
-    """`names` are the variables and attributes that lead to the object."""
+    """Return whether the code may change the object that these variables or attributes hold."""
     aliases = set(names)
     while True:
         before = len(aliases)
@@ -33,7 +33,7 @@ def may_change(code: list[Source], names: Iterable[str]) -> bool:
 
 
 def _leading_to(node: ast.AST | None) -> set[str]:
-    """The names of the objects that this expression may be a view of."""
+    """Return the names of the objects that this expression may be a view of."""
     match node:
         case ast.Name(id=name):
             return {name}
@@ -50,7 +50,7 @@ def _leading_to(node: ast.AST | None) -> set[str]:
 
 
 def _bindings(source: Source, code: list[Source]) -> Iterator[tuple[set[str], ast.AST]]:
-    """The names that are given each value, by an assignment or as a function's arguments."""
+    """Yield each value that is assigned or passed to a function, with the names that it gets."""
     for node in source.nodes:
         match node:
             case ast.Assign(targets=targets, value=value):
@@ -70,6 +70,7 @@ def _bound(target: ast.AST) -> Iterator[str]:
 
 
 def _parameters(name: str | None, code: list[Source]) -> set[str]:
+    """Return the parameters of the user's functions of this name, or of `__init__` for a class."""
     called = "__init__" if name and name[0].isupper() else name
     functions = (x for source in code for x in source.functions if x.name == called)
     return {x.arg for each in functions for x in ast.walk(each.args) if isinstance(x, ast.arg)} - {
@@ -78,6 +79,7 @@ def _parameters(name: str | None, code: list[Source]) -> set[str]:
 
 
 def _written(source: Source) -> Iterator[ast.AST | None]:
+    """Yield each expression whose value the code may change in place."""
     for node in source.nodes:
         match node:
             case ast.AugAssign(target=target):

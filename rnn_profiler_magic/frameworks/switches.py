@@ -1,4 +1,4 @@
-"""A framework's global switches, each as a Setting that is read and written through its API."""
+"""Wraps a framework's global switches as settings that are read and written through its API."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 
 from rnn_profiler_magic.common.recipe import Setting
 
-Switch = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to write it
+Switch = tuple[Callable[[], Any], Callable[[Any], object]]  # A reader and a writer.
 
 
 def available(package: str, switches: Mapping[str, Switch]) -> Iterator[Setting]:
-    """Leaves out those that this version or this build of the framework lacks."""
+    """Yield a setting for each switch that this version and build of the framework has."""
     for name, (read, write) in switches.items():
         try:
             read()
@@ -23,7 +23,7 @@ def available(package: str, switches: Mapping[str, Switch]) -> Iterator[Setting]
 
 
 def attribute(root: Any, path: str) -> Switch:
-    """One that is assigned, as in `torch.backends.cudnn.benchmark = True`."""
+    """Return a switch that is assigned, as in `torch.backends.cudnn.benchmark = True`."""
     owner, _, name = path.rpartition(".")
 
     def write(value: Any) -> None:
@@ -33,7 +33,7 @@ def attribute(root: Any, path: str) -> Switch:
 
 
 def functions(root: Any, getter: str, setter: str, *args: Any) -> Switch:
-    """One that has a function to read it and another to write it. Both get `args` first."""
+    """Return a switch with one function to read it and one to write it. Both get `args` first."""
     return (
         lambda: operator.attrgetter(getter)(root)(*args),
         lambda value: operator.attrgetter(setter)(root)(*args, value),
@@ -41,7 +41,7 @@ def functions(root: Any, getter: str, setter: str, *args: Any) -> Switch:
 
 
 def toggle(root: Any, getter: str, enable: str, disable: str) -> Switch:
-    """One that is turned on by one function, and off by another."""
+    """Return a switch that is turned on by one function, and off by another."""
     return (
         lambda: operator.attrgetter(getter)(root)(),
         lambda is_on: operator.attrgetter(enable if is_on else disable)(root)(),

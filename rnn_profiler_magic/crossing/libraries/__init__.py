@@ -1,1 +1,1 @@
-"""What the notebook has done to installed libraries, which a fresh import knows nothing of."""
+"""Carries the changes that the notebook has made to libraries, which a fresh import lacks."""

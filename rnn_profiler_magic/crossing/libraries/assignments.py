@@ -15,12 +15,15 @@ _CHANGE_IN_PLACE = {"append", "extend", "insert", "remove", "update", "add", "se
 
 
 class _Changes(NamedTuple):
-    targets: set[tuple[str, ...]]  # dotted names
+    targets: set[tuple[str, ...]]  # The dotted names that the code assigns to or changes.
     imports: dict[str, tuple[str, ...]]
 
 
 def sites(namespace: Mapping[str, Any]) -> set[Site]:
-    """In every cell so far and in the local modules, whether or not the line has run."""
+    """Return the places that any cell so far or any local module assigns to.
+
+    It reads their text, so it also finds lines that have not run.
+    """
     library = names.LibraryNames()
     found = set()
     for text, scope in texts_so_far(namespace):

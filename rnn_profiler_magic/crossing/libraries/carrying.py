@@ -1,4 +1,4 @@
-"""What one process tells the other about its libraries, and what the other makes of it."""
+"""Reads the values that the user has put into libraries, and writes them in the other process."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAY_PATCH = re.compile("setattr|patch", re.IGNORECASE)
 
 
 def may_patch(cell: Reach) -> bool:
-    """Whether looking through every library again is worth its time."""
+    """Return whether the cell may have patched a library, so that a slow new scan is needed."""
     is_tqdm_pandas = "pandas" in cell.attributes and "tqdm" in sys.modules
     return is_tqdm_pandas or any(map(_MAY_PATCH.search, cell.attributes))
 
@@ -29,7 +29,7 @@ def read(sites: Iterable[Site]) -> Carried:
 
 
 def write(carried: Carried) -> list[str]:
-    """Returns a note for each value that could not be put in its place."""
+    """Put each value in its place, and return a note for each one that failed."""
     notes: list[str] = []
     for module, path, value in carried:
         site = Site(module, path)
@@ -37,7 +37,7 @@ def write(carried: Carried) -> list[str]:
             if type(value) is Missing:
                 raise RuntimeError(repr(value))
             site.write(value)
-        except Exception as error:  # the library may forbid it
+        except Exception as error:  # The library may forbid it.
             cause = faults.handle(error, is_expected=True)
             notes.append(f"The value that was given to `{site}` did not cross: {cause}")
     return notes

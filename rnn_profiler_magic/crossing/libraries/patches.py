@@ -1,7 +1,8 @@
-"""Finds code in a library that was written elsewhere, however it got there.
+"""Finds patches, which are functions in a library that were written outside it.
 
-The user's own is carried. Another library's may be a mere import, or a patch that only works with
-state of its own, so it is only compared with what the other process has in that place.
+The user's own patches are carried to the other process. A function from another library may be a
+mere import, or a patch that only works with state of its own. So it is not carried, and is only
+compared with what the other process has in that place.
 """
 
 from __future__ import annotations
@@ -15,23 +16,23 @@ from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.crossing.libraries.sites import PROCESS_OWN, Site, package_of
 
 _USERS = "__main__"
-_SELF_CONTAINED = {_USERS, "tqdm"}  # tqdm.pandas() adds closures that need nothing else
+_SELF_CONTAINED = {_USERS, "tqdm"}  # `tqdm.pandas()` adds closures that need nothing else.
 _NEVER_A_PATCH = (
     PROCESS_OWN | sys.stdlib_module_names - {_USERS} | {"", "wandb", "six", "typing_extensions"}
 )
 _WRAPPERS = {staticmethod: "__func__", classmethod: "__func__", property: "fget"}
 _WRAPPERS |= {functools.partial: "func", functools.partialmethod: "func"}
-_ACCESSORS = ("Accessor", "CachedAccessor")  # how a library adds `frame.its_name` to pandas
+_ACCESSORS = ("Accessor", "CachedAccessor")  # Libraries add `frame.name` to pandas with these.
 
 
 class Foreign(NamedTuple):
     carried: set[Site]
-    others: dict[Site, str]  # with the module that each comes from
+    others: dict[Site, str]  # The module that each one comes from.
 
 
 class _Scanned(NamedTuple):
     mark: int
-    foreign: dict[str, str]  # names, with the modules that their code comes from
+    foreign: dict[str, str]  # By name, the module that each foreign function comes from.
     classes: list[str]
 
 
@@ -40,6 +41,7 @@ _scanned: dict[tuple[str, str], _Scanned] = {}
 
 
 def find() -> Foreign:
+    """Scan the imported libraries and their classes for patches."""
     found = Foreign(set(), {})
 
     def visit(module: str, path: str, scope: Any) -> list[str]:
@@ -64,7 +66,7 @@ def find() -> Foreign:
 
 
 def missing_here(others: dict[Site, str]) -> dict[Site, str]:
-    """Those of another process that this one lacks, in the libraries that it has imported."""
+    """Return the other process's patches that are missing from the libraries imported here."""
     return {
         site: source
         for site, source in others.items()
@@ -79,7 +81,7 @@ def _scan(module: str, scope: dict[str, Any], mark: int) -> _Scanned:
         if cls is types.FunctionType or cls in _WRAPPERS or cls.__name__ in _ACCESSORS:
             home = _home(value)
             is_foreign = package_of(home) != package and _origin(home) not in _NEVER_A_PATCH
-            if is_foreign and name != "_":  # builtins._ is whatever was shown last
+            if is_foreign and name != "_":  # `builtins._` is whatever was shown last.
                 found.foreign[name] = home
         elif issubclass(cls, type) and value.__module__ == module:
             found.classes.append(name)
@@ -87,6 +89,7 @@ def _scan(module: str, scope: dict[str, Any], mark: int) -> _Scanned:
 
 
 def _home(value: Any) -> str:
+    """Name the module in which a function, or the function inside a wrapper, was written."""
     if type(value).__name__ in _ACCESSORS:
         return str(getattr(getattr(value, "_accessor", None), "__module__", ""))
     while type(value) in _WRAPPERS:

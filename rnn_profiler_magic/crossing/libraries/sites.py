@@ -1,4 +1,4 @@
-"""A place inside a library, named so that another process can find it."""
+"""Names a place inside a library, so that another process can find it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import wrapt
 from rnn_profiler_magic.common.entries import ABSENT
 from rnn_profiler_magic.common.ownership import is_users
 
-# These belong to one process, or cross as settings.
+# The state of these packages belongs to one process, or crosses as a setting.
 PROCESS_OWN = frozenset(
     {
         *("sys", "logging", "warnings", "linecache", "threading", "rnn_profiler_magic"),
@@ -32,7 +32,7 @@ class Site(NamedTuple):
 
     @classmethod
     def of(cls, module: str, *path: str) -> Site | None:
-        """None unless a library has an attribute of its own there."""
+        """Return the site at this path, or None unless a library has an attribute there."""
         site = cls(module, tuple(filter(None, path)))
         while len(site.path) > 1:
             inner = cls(site.module, site.path[:1]).read()
@@ -50,12 +50,13 @@ class Site(NamedTuple):
         return found
 
     def write(self, value: Any) -> None:
-        """Now, or else when the module is imported."""
+        """Assign the value now, or when the module is imported."""
 
         def assign(module: Any) -> None:
             own = self.read()
             if type(own) is type(value) and type(own) in (list, dict, set):
-                if own is not value:  # in place, since other modules may have imported it
+                # It is changed in place, as other modules may have imported it.
+                if own is not value:
                     own.clear()
                     (own.extend if type(own) is list else own.update)(value)
             else:

@@ -1,4 +1,4 @@
-"""The libraries that a differential test shows to be exact under the guard.
+"""Lists the libraries that are tested to give the same results under the guard as without it.
 
 A cell that reaches any other library runs in the kernel. Each row has a notebook in
 tests/support/tested_libraries.py, which must end the same with the magic and without it.
@@ -17,15 +17,15 @@ from rnn_profiler_magic.common.ownership import is_users
 
 
 class Library(NamedTuple):
-    # Other packages, whose objects its own objects hold. Using them directly is not tested.
+    # The library's objects hold objects of these packages. Using them directly is not tested.
     parts: tuple[str, ...] = ()
-    since: str | None = None  # the oldest version whose state can be carried
+    since: str | None = None  # The oldest version whose state can be carried.
 
 
 _LIGHTNING = Library(("lightning_fabric", "lightning_utilities", "fsspec", "rich", "tensorboardX"))
 _KERAS = Library(("optree", "ml_dtypes", "absl", "rich"))
 
-# By the name that each is imported as.
+# The keys are the names by which the libraries are imported.
 TESTED = {
     "keras": _KERAS,
     "tf_keras": _KERAS,
@@ -63,7 +63,7 @@ _PARTS = {part for library in TESTED.values() for part in library.parts}
 
 
 def untested(module: str, *, allows_parts: bool = False) -> str | None:
-    """The name of the library that this module belongs to, if no test covers that library."""
+    """Name the library that this module belongs to, or return None if it is a tested one."""
     package = ".".join(module.split(".")[: 2 if module.startswith("google.") else 1])
     if package in TESTED:
         since, version = TESTED[package].since, _version(package)
@@ -73,7 +73,10 @@ def untested(module: str, *, allows_parts: bool = False) -> str | None:
 
 
 def home_of(obj: Any) -> str:
-    """The module that defines a function, a class or an object's class. A module is its own."""
+    """Name the module that defines a function, a class or an object's class.
+
+    For a module, return its own name.
+    """
     if issubclass(type(obj), types.ModuleType):
         return str(vars(obj).get("__name__"))
     if type(obj) is types.FunctionType:

@@ -1,1 +1,1 @@
-"""How each kind of object crosses."""
+"""Says how each kind of object crosses."""

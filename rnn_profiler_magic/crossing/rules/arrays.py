@@ -1,4 +1,4 @@
-"""Recipes for NumPy arrays and pandas objects."""
+"""Makes the recipes for NumPy arrays and pandas objects."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def _is_shared_file(root: Any) -> bool:
 
 def _mapped_file(array: Any) -> Recipe:
     """Map the same file again: it may be larger than memory, and writes must reach it."""
-    mode = "r" if array.mode == "r" else "r+"  # "w+" would wipe it
+    mode = "r" if array.mode == "r" else "r+"  # "w+" would wipe the file.
     order = "C" if array.flags.c_contiguous else "F"
     return Recipe(np.memmap, (array.filename, array.dtype, mode, array.offset, array.shape, order))
 
@@ -128,13 +128,13 @@ def _fill_masked(array: Any, state: tuple[Any, Any]) -> None:
 
 
 def arrays_in(frame: Any) -> list[NDArray[Any]]:
-    """The NumPy arrays that hold a DataFrame's or a Series's values."""
+    """Return the NumPy arrays that hold a DataFrame's or a Series's values."""
     return [x.values for x in frame._mgr.blocks if isinstance(x.values, np.ndarray)]
 
 
 def _frame(frame: Any) -> Recipe:
-    # By value, because pandas decides when to copy on write from references that it does not
-    # pickle. Frames that still shared memory on arrival would change each other.
+    # A frame crosses by value, because pandas decides when to copy on write from references that it
+    # does not pickle. Frames that still shared memory on arrival would change each other.
     return Recipe(blank, (type(frame),), _fill_frame, ByValue(frame.__getstate__(), in_pieces=True))
 
 

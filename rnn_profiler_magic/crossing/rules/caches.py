@@ -1,7 +1,8 @@
-"""The recipe for a function under `functools.cache`, with the results that it holds.
+"""Makes the recipe for a function under `functools.cache`, with the results that it holds.
 
-The cache has no API for its entries. They are read from what it shows the garbage collector, and
-written by calling it while the function's code only hands back the result.
+The cache has no API for its entries. They are read from the references that it reports to the
+garbage collector. They are written by calling it while the function's code is replaced with code
+that only returns the stored result.
 """
 
 from __future__ import annotations
@@ -34,18 +35,19 @@ def _make(function: Any, parameters: Any) -> Any:
 
 
 def _stored(cached: Any) -> dict[Any, Any]:
-    """Results by the cache's own keys, the least recently used first."""
+    """Return the results by the cache's own keys, with the least recently used first."""
     held = gc.get_referents(cached)
     stored: dict[Any, Any] = [x for x in held if type(x) is dict and x is not vars(cached)][-1]
     if cached.cache_parameters()["maxsize"] is None or not stored:
         return stored
-    link = type(next(iter(stored.values())))  # each shows its key, its result and its type
+    link = type(next(iter(stored.values())))  # Each link reports its key, result and type.
     ends = [position for position, each in enumerate(held) if each is link][: len(stored)]
     return {held[end - 2]: held[end - 1] for end in ends}
 
 
 @functools.cache
 def _keyword_mark() -> object:
+    """Return the private object that comes before the keyword arguments in a cache's key."""
     probe = functools.cache(lambda **_: None)
     probe(any=1)
     return next(iter(_stored(probe)))[0]
@@ -57,7 +59,11 @@ def _results(cached: Any) -> dict[Call, Any]:
 
 
 def _call_of(key: Any, is_typed: bool) -> Call:
-    """A key is the arguments, a mark, names and values in turn, and then any types."""
+    """Return the positional and keyword arguments that a cache's key stands for.
+
+    A key holds the positional arguments, a mark, the keywords' names and values in turn, and then,
+    for a typed cache, the types.
+    """
     if type(key) is not tuple:
         return (key,), ()
     mark = next((n for n, each in enumerate(key) if each is _keyword_mark()), None)
@@ -86,5 +92,6 @@ def _fill(cached: Any, contents: Contents) -> None:
 
 
 def _answer(*args: Any, **named: Any) -> Any:
+    """Return the next stored result. `_fill` replaces the constant "answers" with their list."""
     answers: Any = "answers"
     return answers.pop()

@@ -1,4 +1,4 @@
-"""Recipes for the user's functions, classes and modules, which the other process cannot import."""
+"""Makes the recipes for the user's functions, classes and modules, which cannot be imported."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from rnn_profiler_magic.crossing.rules import names, objects
 
 
 class NotebookNamespace:
-    """In a recipe: the notebook's namespace, which each process has its own of."""
+    """Stands in a recipe for the notebook's namespace. Each process has its own."""
 
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """Building one binds the name in the notebook's namespace."""
+    """Assigns the value to the name in the notebook's namespace when it is unpacked."""
 
     name: str
     value: Any
@@ -71,7 +71,7 @@ def _function(namespace: dict[str, Any], function: types.FunctionType) -> Recipe
         home = NotebookNamespace
     elif getattr(module, "__dict__", None) is scope:
         home = module
-    else:  # made by exec, as namedtuple's methods are
+    else:  # The function was made by `exec`, as a namedtuple's methods are.
         used = {"__name__", *reach.of_code(function.__code__).names}
         home = {name: scope[name] for name in sorted(used) if name in scope}
     fields = tuple(getattr(function, name) for name in _FUNCTION_FIELDS)
@@ -112,7 +112,7 @@ def _fill_cell(cell: types.CellType, contents: Contents) -> None:
 
 
 def _assign(obj: Any, changes: Iterable[tuple[str, Any]]) -> None:
-    """Past any `__setattr__` of a metaclass that the user has written."""
+    """Set or delete attributes, bypassing any `__setattr__` in a metaclass of the user's."""
     kind: Any = next(each for each in type(obj).__mro__ if not is_users_code(each))
     for name, value in changes:
         if value is not ABSENT:
@@ -123,9 +123,9 @@ def _assign(obj: Any, changes: Iterable[tuple[str, Any]]) -> None:
 
 
 def _method(method: types.MethodType) -> Recipe:
-    if names.is_kernels_stream(method.__self__):  # its twin is of another class
+    if names.is_kernels_stream(method.__self__):  # The stream's twin is of another class.
         return Recipe(getattr, (method.__self__, method.__name__))
-    # Not getattr(self, name): Keras shadows `build` with a wrapper around this very method.
+    # `getattr` would not do: Keras shadows `build` with a wrapper around this very method.
     return Recipe(_make_method, (method.__func__, method.__self__))
 
 
@@ -134,7 +134,7 @@ def _make_method(function: Any, owner: Any) -> types.MethodType:
 
 
 def _class(cls: type) -> Recipe:
-    if not cls.__flags__ & (1 << 9):  # not a heap type: FunctionType and the like
+    if not cls.__flags__ & (1 << 9):  # It is not a heap type, but built in like FunctionType.
         return objects.by_cloudpickle(cls)
     early = tuple((name, vars(cls)[name]) for name in _NEEDED_TO_CREATE_CLASS if name in vars(cls))
     args = (type(cls), cls.__name__, cls.__qualname__, cls.__bases__, early)
@@ -151,9 +151,9 @@ def _members(cls: type) -> dict[str, Any]:
 
 
 def _make_class(meta: type, name: str, qualname: str, bases: Any, early: Any) -> type:
-    """The user's hooks ran when the class was defined, and must not run again.
+    """Create the class without running the user's hooks, which ran when it was defined.
 
-    A library's do run, since what they register belongs to each process.
+    A library's hooks do run, since what they register belongs to each process.
     """
     maker: Any = next(each for each in meta.__mro__ if not is_users_code(each))
     body = maker.__prepare__(name, bases)
@@ -172,7 +172,7 @@ def _fill_class(cls: type, state: tuple[Any, ...]) -> None:
     bases, members = state
     if cls.__bases__ != bases:
         cls.__bases__ = bases
-    if type(members) is Entries:  # creating the class may have added some
+    if type(members) is Entries:  # Creating the class may have added members.
         _assign(cls, [(name, ABSENT) for name in _members(cls).keys() - set(members.keys or ())])
     _assign(cls, members.changes_to(_members(cls)))
     abc.update_abstractmethods(cls)
@@ -201,7 +201,8 @@ def _make_module(name: str, parent: types.ModuleType | None) -> types.ModuleType
 def _fill_module(module: types.ModuleType, members: Contents) -> None:
     own = vars(module)
     changes = members.changes_to(own)
-    if type(members) is Entries and own.get("__spec__"):  # both have imported it. Ours stands
+    # This process has imported the module too, so it keeps its own values.
+    if type(members) is Entries and own.get("__spec__"):
         changes = [(name, value) for name, value in changes if name not in own]
     _assign(module, changes)
     module.__loader__ = getattr(module.__spec__, "loader", None)

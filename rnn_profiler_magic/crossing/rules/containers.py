@@ -1,4 +1,4 @@
-"""Recipes for lists, dicts, sets and their subclasses."""
+"""Makes the recipes for lists, dicts, sets and their subclasses."""
 
 from __future__ import annotations
 
@@ -26,13 +26,16 @@ def rules() -> list[tuple[type, Rule]]:
 
 
 def of_exact_type(obj: Any) -> Recipe | None:
-    """For the values that the packer would otherwise pickle on the spot."""
+    """Return the recipe for a tuple, a frozenset or a NaN, or None for anything else.
+
+    The packer would otherwise pickle these on the spot.
+    """
     cls = type(obj)
     if cls is tuple:
         return Recipe(_make_tuple, obj[::-1])
     if cls is frozenset:
         return Recipe(frozenset, (tuple(obj),))
-    if cls is float or issubclass(cls, np.floating):  # NaN, which equals only itself
+    if cls is float or issubclass(cls, np.floating):  # Only NaN gets here, to keep its identity.
         for module in (np, math):
             if obj is module.nan:
                 return Recipe(resolve, (module.__name__, "nan"))
@@ -45,7 +48,7 @@ def _make_tuple(*reversed_items: Any) -> tuple[Any, ...]:
 
 
 def entries(obj: Any) -> Entries:
-    # The base class's methods throughout: subclasses track, count or refuse what is added.
+    # Only the base class's methods are used, since subclasses track, count or refuse what is added.
     base = _base_of(type(obj))
     items = tuple(base.__iter__(obj))
     if issubclass(base, dict):
@@ -60,7 +63,8 @@ def _base_of(cls: type) -> Any:
 def _container(obj: Any) -> Recipe:
     cls = type(obj)
     base = _base_of(cls)
-    if cls is base and base not in (collections.deque, collections.OrderedDict):  # those hold more
+    # A deque and an OrderedDict hold more than their entries.
+    if cls is base and base not in (collections.deque, collections.OrderedDict):
         return Recipe(cls, (), _fill_contents, entries(obj))
     factory = obj.default_factory if issubclass(cls, collections.defaultdict) else None
     is_own_dict = getattr(obj, "__dict__", None) is obj

@@ -41,6 +41,8 @@ class Untested(Exception):
 
 
 class RecipeFinder:
+    """Tries the rules in order, and falls back on the object's own pickling."""
+
     def __init__(
         self,
         namespace: dict[str, Any],
@@ -49,9 +51,10 @@ class RecipeFinder:
         only_tested: bool = False,
         stops_at: Collection[str] = (),
     ) -> None:
-        self.in_kernel = in_kernel  # only there can an object stay behind and be called from afar
-        self._only_tested = only_tested  # then none of an untested library's pickling code runs
-        self._stops_at = stops_at  # packages whose objects are left behind too
+        # Only in the kernel can an object stay behind and be called by the other process.
+        self.in_kernel = in_kernel
+        self._only_tested = only_tested  # If true, no untested library's pickling code runs.
+        self._stops_at = stops_at  # The objects of these packages are left behind too.
         self._names = names.LibraryNames()
         self._rules = [
             *all_tools.rules(),
@@ -65,7 +68,7 @@ class RecipeFinder:
         self._by_type: dict[type, Rule] = {}
 
     def recipe(self, obj: Any) -> Recipe:
-        cls = type(obj)  # not isinstance, which proxies answer for what they wrap
+        cls = type(obj)  # `isinstance` would not do, since a proxy answers for what it wraps.
         if cls not in self._by_type:
             matches = (rule for base, rule in self._rules if issubclass(cls, base))
             self._by_type[cls] = next(matches, self._other)
@@ -76,7 +79,8 @@ class RecipeFinder:
         if self._stops_at:
             homes = (tested.home_of(obj), *(str(base.__module__) for base in cls.__mro__))
             for package in map(package_of, homes):
-                if (package := package.removesuffix("lib")) in self._stops_at:  # jaxlib is JAX's
+                # A native half, such as jaxlib, counts as its package.
+                if (package := package.removesuffix("lib")) in self._stops_at:
                     raise Untested(package)
         named = self._names.recipe(obj)
         if self._only_tested:
@@ -91,12 +95,16 @@ class RecipeFinder:
         try:
             return objects.recipe(obj)
         except TypeError:
-            if isinstance(obj, Iterator) and not hasattr(obj, "close"):  # zip, map, csv.reader
+            if isinstance(obj, Iterator) and not hasattr(obj, "close"):  # Examples are zip and map.
                 return fetched(obj)
             raise
 
     def _can_cross(self, value: Any) -> bool:
-        """Objects with untested pickling are not looked into: they fend for themselves."""
+        """Return whether the value and all that it holds can be copied.
+
+        Objects with untested pickling are not looked into, because each is judged when it is
+        packed.
+        """
         seen: dict[int, Any] = {}
         waiting = [value]
         while waiting:
@@ -112,9 +120,9 @@ class RecipeFinder:
             elif not objects.has_untested_pickling(obj):
                 try:
                     recipe = self.recipe(obj)
-                except Untested:  # the packer will meet it too, and name its library
+                except Untested:  # The packer will meet it too, and name its library.
                     continue
-                except Exception as error:  # from any class's own pickling code
+                except Exception as error:  # Any class's own pickling code may raise it.
                     faults.handle(error, is_expected=True)
                     return False
                 waiting += (recipe.args, recipe.state)

@@ -27,7 +27,10 @@ def is_kernels_stream(obj: Any) -> bool:
 
 
 class LibraryNames:
-    """Looks up library objects by identity. One instance serves one unchanging moment."""
+    """Looks up library objects by identity.
+
+    It caches each module's variables, so an instance must not be kept while other code runs.
+    """
 
     def __init__(self) -> None:
         self._by_module: dict[str, dict[int, str]] = {}
@@ -37,14 +40,14 @@ class LibraryNames:
         if issubclass(cls, types.ModuleType):
             name = vars(obj).get("__name__", "")
             return None if is_users(name) else Recipe(resolve, (name,))
-        if is_users_code(obj):  # even where it has taken a library's name and place
+        if is_users_code(obj):  # The user's code is sent even if it has taken a library's name.
             return None
         if found := self._own_name(obj) or self._as_global(obj, cls.__module__):
             return Recipe(resolve, found)
         for stream in _STREAMS:
             if obj is getattr(sys, stream):
                 return Recipe(resolve, ("sys", stream))
-        if cls is object:  # a sentinel, which only works if it is the library's own
+        if cls is object:  # A sentinel only works if it is the library's own object.
             for module in list(sys.modules):
                 if found := self._as_global(obj, module):
                     return Recipe(resolve, found)
@@ -54,14 +57,14 @@ class LibraryNames:
         if not callable(obj):
             return None
         try:
-            # Past __getattr__, so that asking leaves no trace on lazy or mock objects.
+            # This avoids `__getattr__`, so that asking does not change lazy or mock objects.
             look = type.__getattribute__ if isinstance(obj, type) else object.__getattribute__
             module, qualname = look(obj, "__module__"), look(obj, "__qualname__")
         except (AttributeError, TypeError):
             return None
         if not isinstance(module, str) or module not in sys.modules or is_users(module):
             return None
-        with faults.expected():  # a module's __getattr__ may object
+        with faults.expected():  # A module's `__getattr__` may raise.
             found = None if "<" in qualname else resolve(module, qualname)
             # The user's patch arrives last, so until then the name leads to the original.
             if found is obj or is_users_code(found):
@@ -71,7 +74,7 @@ class LibraryNames:
     def _as_global(self, obj: Any, module: str) -> tuple[str, str] | None:
         if module not in self._by_module:
             own = {} if is_users(module) else getattr(sys.modules.get(module), "__dict__", {})
-            # builtins._ is whatever was shown last.
+            # `builtins._` is whatever was shown last.
             self._by_module[module] = {id(v): k for k, v in list(own.items()) if k != "_"}
         name = self._by_module[module].get(id(obj))
         return (module, name) if name and name not in _reassigned(module) else None
@@ -79,7 +82,10 @@ class LibraryNames:
 
 @functools.cache
 def _reassigned(module: str) -> set[str]:
-    """Globals that the module's own code sets at run time, so each process has another value."""
+    """Return the globals that the module's own code assigns as it runs.
+
+    Each process has its own value for those, so the name would lead to another object.
+    """
     members = list(vars(sys.modules[module]).values())
     classes = [x for x in members if issubclass(type(x), type) and x.__module__ == module]
     members += [member for cls in classes for member in vars(cls).values()]

@@ -1,4 +1,4 @@
-"""Recipes for objects that no special rule covers."""
+"""Makes the recipes for objects that no special rule covers."""
 
 from __future__ import annotations
 
@@ -34,16 +34,19 @@ def recipe(obj: Any) -> Recipe:
     if reducer := cloudpickle.Pickler.dispatch_table.get(cls):
         return _from_reduction(obj, reducer(obj))
     if all(getattr(cls, hook, None) is getattr(object, hook, None) for hook in _PICKLING_HOOKS):
-        with contextlib.suppress(AttributeError):  # from a __getattribute__ of its own
-            cls.__reduce_ex__(obj, pickle.HIGHEST_PROTOCOL)  # refuses one that has native state
+        # The class's own `__getattribute__` may raise it.
+        with contextlib.suppress(AttributeError):
+            # It raises if the object has native state.
+            cls.__reduce_ex__(obj, pickle.HIGHEST_PROTOCOL)
         return structure(obj)
     return _from_reduction(obj, cls.__reduce_ex__(obj, pickle.HIGHEST_PROTOCOL))
 
 
 def has_untested_pickling(obj: Any) -> bool:
-    """Whether its class, the user's or an untested library's, may leave things out of a pickle.
+    """Return whether the object has pickling code from the user or from an untested library.
 
-    It is False if a library's class says how the object is to be created, as for an enum.
+    Such code may leave things out. The answer is False if a library's class says how the object is
+    to be created, as for an enum.
     """
     cls = type(obj)
     if not (is_users(cls.__module__) or tested.untested(tested.home_of(cls), allows_parts=True)):
@@ -66,17 +69,21 @@ def _is_native(base: type) -> bool:
 
 
 def whole(obj: Any, can_cross: Callable[[Any], bool]) -> Recipe:
-    """With what its pickling would leave out. That pickling only makes up for what cannot cross."""
+    """Return a recipe that sends every attribute, even those that the object's pickling omits.
+
+    The object's own pickling is used only to make up for attributes that cannot cross.
+    """
     own = members(obj)
     stuck = tuple(name for name, value in own.items() if not can_cross(value))
     if not stuck:
         return structure(obj)
     try:
         reduced = _from_reduction(obj, obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL))
-    finally:  # a __getstate__ may edit the object's own __dict__
+    finally:  # A `__getstate__` may edit the object's own `__dict__`.
         set_attributes(obj, Entries.of(own))
     crossing = Entries.of({name: value for name, value in own.items() if name not in stuck})
-    # Nested, so that it crosses whole: the object's own pickling cannot take a difference.
+    # The reduced state is nested so that it crosses whole, because the object's own pickling cannot
+    # apply a difference.
     state = (crossing, stuck, reduced.fill, ((reduced.state,),))
     return Recipe(reduced.create, reduced.args, _fill_whole, state)
 
@@ -90,7 +97,8 @@ def _fill_whole(obj: Any, state: tuple[Any, ...]) -> None:
             set_attributes(obj, Entries.of({k: v for k, v in own.items() if v is not None}))
     kept = {name: value for name, value in members(obj).items() if name in stuck}
     set_attributes(obj, crossing)
-    set_attributes(obj, Entries.of(kept))  # one that got stuck in the cell looks as if deleted
+    # An attribute that cannot come back would otherwise look deleted.
+    set_attributes(obj, Entries.of(kept))
 
 
 def by_cloudpickle(obj: Any) -> Recipe:
@@ -101,7 +109,7 @@ def by_cloudpickle(obj: Any) -> Recipe:
 
 
 def exception(error: BaseException) -> Recipe:
-    # Not cls(*args): most exceptions' __init__ takes other arguments than they keep.
+    # `cls(*args)` would fail, since most exceptions take other arguments than they keep.
     native = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
     args = native.__reduce__(error)[1]  # type: ignore[call-arg]
     name = error.name if isinstance(error, NameError | AttributeError | ImportError) else None
@@ -125,7 +133,7 @@ def _fill_exception(error: BaseException, state: tuple[Any, ...]) -> None:
 
 
 def _from_reduction(obj: Any, reduction: Any) -> Recipe:
-    if isinstance(reduction, str):  # a global, such as a ufunc
+    if isinstance(reduction, str):  # It names a global, such as a ufunc.
         return Recipe(pickle.loads, (pickle.dumps(obj),))
     create, args, *optional = reduction
     state, list_items, dict_items, setter = (*optional, None, None, None, None)[:4]
@@ -164,9 +172,12 @@ def _fill_reduced(obj: Any, contents: tuple[Any, ...]) -> None:
 
 
 def _set_state(obj: Any, state: Any, setter: Any, filled: Contents) -> None:
-    """`filled` names the attributes that are not blank. Only those that the cell blanked may go."""
+    """Call the object's `__setstate__`, and restore the attributes that it wrongly erases.
+
+    `filled` names the attributes that are not blank. Only those that the cell blanked may be lost.
+    """
     before = members(obj)
-    # A copy, since many classes keep or empty the dict that they are given.
+    # The setter gets a copy, since many classes keep or empty the dict that they are given.
     setter(obj, dict(state) if type(state) is dict else state)
     if type(filled) is Difference:
         after, blanked = members(obj), filled.removed
@@ -176,6 +187,6 @@ def _set_state(obj: Any, state: Any, setter: Any, filled: Contents) -> None:
             if _is_blank(after.get(name)) and not _is_blank(value) and name not in blanked
         }
         set_attributes(obj, Entries.of(erased))
-        for name in blanked if type(state) is dict else ():  # most setters only add
+        for name in blanked if type(state) is dict else ():  # Most setters never remove anything.
             if name not in state and name in after and after[name] is before.get(name):
                 getattr(obj, "__dict__", {}).pop(name, None)

@@ -1,4 +1,4 @@
-"""Recipes for objects that belong to a process: files, locks, generators and the like."""
+"""Makes the recipes for objects that belong to a process: files, locks, generators and so on."""
 
 from __future__ import annotations
 
@@ -65,10 +65,11 @@ def _file(file: Any) -> Recipe:
 
 
 def _options_of(file: Any) -> tuple[tuple[str, Any], ...]:
-    """The further arguments of `open` that give a file like this one."""
+    """Return the further arguments of `open` that give a file like this one."""
     if not isinstance(file, io.TextIOWrapper):
         return (("buffering", 0 if isinstance(file, io.FileIO) else -1),)
-    # A file shows its `newline` to nobody but the garbage collector, between these two texts.
+    # A file's `newline` can be read only through the garbage collector, which lists it between the
+    # encoding and the errors.
     texts = [each for each in gc.get_referents(file) if type(each) is str]
     between = texts[texts.index(file.encoding) + 1 : texts.index(str(file.errors))]
     return (
@@ -99,7 +100,7 @@ def _fill_file(file: Any, position: int | None) -> None:
 
 
 def _csv_writer(writer: Any) -> Recipe:
-    # The writer shows its file to nobody but the garbage collector.
+    # The writer's file can be found only through the garbage collector.
     file = next(held.__self__ for held in gc.get_referents(writer) if hasattr(held, "__self__"))
     options = {
         name: getattr(writer.dialect, name) for name in dir(writer.dialect) if name[0] != "_"
@@ -112,7 +113,7 @@ def _make_csv_writer(file: Any, options: dict[str, Any]) -> Any:
 
 
 def _generator_from_cell(generator: Any) -> Recipe:
-    """One that has not started is only a call, which can be made again."""
+    """Send a generator that has not started as the call that made it."""
     if inspect.getgeneratorstate(generator) != inspect.GEN_CREATED:
         return fetched(generator)
     code, values = generator.gi_code, generator.gi_frame.f_locals

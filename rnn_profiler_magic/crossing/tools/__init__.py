@@ -1,1 +1,1 @@
-"""Trackers and widgets. Each is one thing that both processes talk to, and so is never copied."""
+"""Lets both processes talk to the same tracker or widget, which is therefore never copied."""

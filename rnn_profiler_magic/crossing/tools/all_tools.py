@@ -1,4 +1,4 @@
-"""The tools that this process has imported, as one."""
+"""Gathers the rules and settings of all trackers, progress bars and widgets."""
 
 from __future__ import annotations
 
@@ -34,12 +34,13 @@ def rules() -> list[tuple[type, Rule]]:
 
 
 def before_sending(cell: Reach) -> None:
-    with faults.expected():  # the cell will meet the same error
+    """Start the services that must outlive the child."""
+    with faults.expected():  # The cell will meet the same error, and report it.
         wandb_runs.start_service_for(cell)
 
 
 def flush() -> None:
-    """Before the child ends."""
+    """Write out what the trackers have buffered, before the child ends."""
     if "mlflow" in sys.modules:
         with faults.expected():  # Older versions do not log in the background.
             mlflow_runs.flush()
@@ -54,6 +55,7 @@ def _bar(bar: Any) -> Recipe:
 
 
 def _blank_bar(cls: Any) -> Any:
+    """Make an empty tqdm bar, and its class's lock, which a process's first bar would make."""
     cls.get_lock()
     return blank(cls)
 
@@ -63,5 +65,6 @@ def _writer_rules() -> list[tuple[type, Rule]]:
 
 
 def _writer(writer: Any) -> Recipe:
-    writer.close()  # in the kernel too: TensorBoard follows only a folder's newest file
+    """Close the SummaryWriter, so that its next use in either process begins a new event file."""
+    writer.close()  # The kernel's is closed too, as TensorBoard follows only the newest file.
     return structure(writer)

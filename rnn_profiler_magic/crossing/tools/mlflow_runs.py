@@ -1,5 +1,6 @@
-"""MLflow, as it is used from a worker process: `autolog` is called there too, and runs are joined
-by their ids.
+"""Shares MLflow's state between the processes, in the way that a worker process would.
+
+`autolog` is called again in the other process, and runs are joined by their ids.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ class _State(NamedTuple):
     tracking_uri: str | None
     registry_uri: str | None
     experiment: str | None
-    runs: tuple[str, ...]  # the active ones, the outermost first
+    runs: tuple[str, ...]  # The active runs, with the outermost first.
     last_run: str | None
-    autolog: dict[str, dict[str, Any]]  # each flavour's arguments
+    autolog: dict[str, dict[str, Any]]  # The arguments of `autolog` for each library.
 
 
 def read() -> _State:
@@ -37,13 +38,14 @@ def read() -> _State:
 
 
 def _value(fluent: Any, name: str) -> Any:
-    """MLflow 2.18 and later keep one for each thread."""
+    """Read one of MLflow's globals, which are kept for each thread since MLflow 2.18."""
     held = getattr(fluent, name)
     return held.get() if hasattr(held, "get") else held
 
 
 def write(state: _State) -> None:
-    if state.autolog:  # it acts on a cell that never names MLflow. Importing it takes seconds
+    # Importing MLflow takes seconds, but `autolog` also acts on a cell that never names it.
+    if state.autolog:
         resolve("mlflow")
     wrapt.register_post_import_hook(functools.partial(_become, state), "mlflow")
 
@@ -55,13 +57,14 @@ def flush() -> None:
 def _become(state: _State, mlflow: Any) -> None:
     fluent, now = resolve("mlflow.tracking.fluent"), read()
     for run in reversed(now.runs):
-        if run not in state.runs:  # the other process has ended it, and said how
+        if run not in state.runs:  # The other process has ended it, and set its status.
             mlflow.end_run(mlflow.get_run(run).info.status)
     if state.tracking_uri != now.tracking_uri:
         mlflow.set_tracking_uri(state.tracking_uri)
     if state.registry_uri != now.registry_uri:
         mlflow.set_registry_uri(state.registry_uri)
-    fluent._active_experiment_id = None  # or a run of another experiment could not be joined
+    # Otherwise a run of another experiment could not be joined.
+    fluent._active_experiment_id = None
     for run in state.runs:
         if run not in now.runs:
             mlflow.start_run(run, nested=True, log_system_metrics=False)
@@ -70,7 +73,7 @@ def _become(state: _State, mlflow: Any) -> None:
         fluent._last_active_run_id.set(state.last_run)
     else:
         fluent._last_active_run_id = state.last_run
-    with without_warnings_logged():  # the user has seen what `autolog` has to say
+    with without_warnings_logged():  # The user has already seen the warnings of `autolog`.
         for flavour in sorted(state.autolog, key=lambda name: name != "mlflow"):
             if state.autolog[flavour] != now.autolog.get(flavour):
                 owner = mlflow if flavour == "mlflow" else resolve(f"mlflow.{flavour}")

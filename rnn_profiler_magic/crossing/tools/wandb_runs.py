@@ -1,5 +1,6 @@
-"""Weights & Biases, as it is shared between processes: one service holds the run, and a process
-that is given the pickled run attaches to it.
+"""Shares a Weights & Biases run between the processes.
+
+One service holds the run, and a process that is given the pickled run attaches to it.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ _SERVICE = "WANDB_SERVICE"
 
 
 def start_service_for(cell: Reach) -> None:
-    """A run that the cell begins must outlive the child, so the service has to be the kernel's."""
+    """Start the service in the kernel if the cell begins a run, which must outlive the child."""
     begins_run = "wandb" in cell.imports and "init" in cell.attributes
     if begins_run and _SERVICE not in os.environ and importlib.util.find_spec("wandb"):
         resolve("wandb").setup()
@@ -39,7 +40,10 @@ def read() -> tuple[Any, ...]:
 
 
 def write(state: tuple[Any, ...]) -> None:
-    """Attaching has made a run the current one. What is left is to undo that for any other."""
+    """Make the other process's current run the current one here, or none if it has none.
+
+    Attaching to a run makes it the current one, so the wrong run may be current by now.
+    """
     if state:
         resolve("wandb.sdk.wandb_init")._set_global_run(state[0])
     elif "wandb" in sys.modules:
@@ -59,7 +63,7 @@ def _attached(pickled: bytes) -> Any:
 
 def _fill_run(run: Any, is_finished: bool) -> None:
     if is_finished and not run._is_finished:
-        # The service has ended it, and would never answer a second request to.
+        # The service has ended the run, and would never answer a second request to end it.
         run._atexit_cleanup_called = True
         run._console_stop()
         if run._run_status_checker is not None:
@@ -75,7 +79,7 @@ def _config(config: Any) -> Recipe:
 
 
 def _fill_config(config: Any, items: tuple[Any, ...]) -> None:
-    config._items.update(items)  # the service has been told already
+    config._items.update(items)  # The service has been told already.
 
 
 def _summary(summary: Any) -> Recipe:

@@ -1,4 +1,4 @@
-"""A widget's twin talks to the same view in the page, so a bar that was made earlier moves."""
+"""Connects a widget's twin to the same view in the page, so that an earlier bar still moves."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _widget(widget: Any) -> Recipe:
 def _fill_widget(widget: Any, contents: Contents) -> None:
     set_attributes(widget, contents)
     comm = vars(widget)["_trait_values"].get("comm")
-    if comm is not None:  # as when it is opened: it registers, and listens to the page
+    if comm is not None:  # The widget registers and listens to the page, as when it is opened.
         type(widget)._comm_changed(widget, {"new": comm})
 
 
@@ -33,7 +33,7 @@ def _comm(comm: Any) -> Recipe:
 
 
 def _same_channel(target_name: str, comm_id: str) -> Any:
-    from ipykernel.comm import Comm  # Colab's kernel predates the `comm` package
+    from ipykernel.comm import Comm  # Colab's kernel predates the `comm` package.
 
     if (opened := open_comm(comm_id)) is not None:
         return opened
@@ -42,5 +42,6 @@ def _same_channel(target_name: str, comm_id: str) -> Any:
 
 
 def open_comm(comm_id: str) -> Any:
+    """Return the comm with this id, if this process's kernel has it open."""
     kernel = getattr(sys.modules["IPython"].get_ipython(), "kernel", None)
     return kernel and kernel.comm_manager.comms.get(comm_id)

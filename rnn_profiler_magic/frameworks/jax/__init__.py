@@ -1,1 +1,1 @@
-"""JAX itself. Nothing here imports Keras."""
+"""Supports JAX itself. Nothing here imports Keras."""

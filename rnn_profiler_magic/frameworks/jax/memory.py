@@ -1,4 +1,4 @@
-"""JAX's own counters of GPU memory."""
+"""Reads JAX's own counters of GPU memory."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _COUNTERS = ("bytes_in_use", "pool_bytes", "peak_bytes_in_use", "bytes_limit")
 
 
 def of_each_gpu() -> list[tuple[int, GpuMemory]]:
-    """With CUDA's number for each. There are none until JAX has started."""
+    """Return CUDA's number and the counters of each GPU, once JAX has started."""
     return [
         (device.local_hardware_id, GpuMemory(*map((device.memory_stats() or {}).get, _COUNTERS)))
         for device in (jax.local_devices() if xla_bridge._backends else ())

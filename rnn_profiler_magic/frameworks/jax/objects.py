@@ -1,4 +1,4 @@
-"""How JAX's arrays and settings cross."""
+"""Says how JAX's arrays and settings cross to the guarded process and back."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DEFAULT_DEVICE = "jax_default_device"
 
 def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
     return [
-        (jax.core.Tracer, lambda _: Recipe(nothing)),  # left behind in a layer by tracing
+        (jax.core.Tracer, lambda _: Recipe(nothing)),  # Tracing leaves these in layers.
         (jax.Array, _array),
         (jax.Device, _device),
         (type(jax.jit(len)), _compiled),
@@ -56,7 +56,7 @@ def _option(name: str) -> Any:
 
 
 def _array(array: Any) -> Recipe:
-    if array.is_deleted():  # donated to a training step
+    if array.is_deleted():  # It was donated to a training step.
         return Recipe(nothing)
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         return _key(array)
@@ -65,7 +65,7 @@ def _array(array: Any) -> Recipe:
         return Recipe(jax.device_put, (values, array.sharding))
     (device,) = array.devices()
     is_committed = bool(array._committed)
-    # The CPU may only be standing in, under --device.
+    # Under --device, the CPU may only be standing in for the kernel's GPU.
     is_anywhere = device == jax.devices()[0] and device.platform == "cpu" and not is_committed
     return Recipe(
         _make_array,
@@ -95,9 +95,8 @@ def _device(device: Any) -> Recipe:
 
 
 def _place(device: Any) -> tuple[str, int]:
-    return device.platform, placement.in_kernel(
-        device.id
-    ) if device.platform == "gpu" else device.id
+    number = placement.in_kernel(device.id) if device.platform == "gpu" else device.id
+    return device.platform, number
 
 
 def _device_at(platform: str, number: int, is_weight: bool = False) -> Any:

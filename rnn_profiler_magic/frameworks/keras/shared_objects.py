@@ -1,4 +1,4 @@
-"""What Keras 2 and Keras 3 have in common when they cross."""
+"""Holds the rules and settings for crossing that Keras 2 and Keras 3 have in common."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.recipe import Recipe, Rule, Setting, structure
 
-# Traced graphs and half-read iterators. Keras makes them again when it needs them.
+# These attributes hold traced graphs and half-read iterators. They are dropped, and Keras makes
+# them again when it needs them.
 CACHES = dict.fromkeys(
     (
         *("train_function", "test_function", "predict_function", "train_tf_function"),
@@ -32,7 +33,7 @@ def settings(keras: Any, package: str) -> list[Setting]:
 
 
 def registry(name: str, entries: dict[Any, Any]) -> Setting:
-    """Only the user's entries cross: libraries register their own when they are imported."""
+    """Return a setting for the user's entries. Libraries register their own on being imported."""
 
     def own() -> tuple[Any, ...]:
         return tuple(
@@ -45,7 +46,10 @@ def registry(name: str, entries: dict[Any, Any]) -> Setting:
 
 
 def stale_trace(layer: Any) -> str | None:
-    """Keras goes on training the weights that it first traced, until the next `compile`."""
+    """Say why the model's copy would train other weights than the model does, or return None.
+
+    Keras goes on training the weights that it first traced, until the next `compile`.
+    """
     own = vars(layer)
     traced = getattr(own.get("optimizer"), "_trainable_variables", None)
     if own.get("train_function") is None or not traced or not hasattr(layer, "distribute_strategy"):

@@ -1,1 +1,1 @@
-"""TensorFlow itself. Nothing here imports Keras."""
+"""Supports TensorFlow itself. Nothing here imports Keras."""

@@ -11,7 +11,10 @@ def adapt(startup: dict[str, Any], gpus: list[int]) -> None:
 
 
 def devices_on(entries: tuple[Any, ...], gpus: list[int]) -> tuple[Any, ...]:
-    """The kernel's setup for the chosen GPUs. A memory limit on another one holds for them too."""
+    """Return the kernel's setup of its devices, renumbered for the chosen GPUs.
+
+    A chosen GPU that has no memory limit or growth setting takes that of another GPU.
+    """
     limited = {
         int(name.rpartition(":")[2]): (growth, split)
         for name, _, growth, split in entries

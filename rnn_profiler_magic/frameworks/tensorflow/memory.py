@@ -1,4 +1,4 @@
-"""TensorFlow's own counters of GPU memory."""
+"""Reads TensorFlow's own counters of GPU memory."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from rnn_profiler_magic.seam.gauges import GpuMemory
 
 
 def of_each_gpu() -> list[tuple[int, GpuMemory]]:
-    """Of each logical GPU, with CUDA's number for its card. There are none until it has started.
+    """Return CUDA's card number and the counters of each logical GPU, once TensorFlow runs.
 
-    TensorFlow tells no pool, and a limit only where the user has set one.
+    TensorFlow reports no pool size, and a limit only where the user has set one.
     """
     if getattr(context.context_safe(), "_context_handle", None) is None:
         return []
@@ -22,7 +22,8 @@ def of_each_gpu() -> list[tuple[int, GpuMemory]]:
         for part in tf.config.get_logical_device_configuration(gpu) or [None]
     ]
     found = []
-    for number, (card, limit) in enumerate(limits):  # the logical devices include other workers'
+    # `list_logical_devices` would include the devices of other workers.
+    for number, (card, limit) in enumerate(limits):
         info = tf.config.experimental.get_memory_info(f"GPU:{number}")
         found.append((card, GpuMemory(info["current"], None, info["peak"], limit)))
     return found

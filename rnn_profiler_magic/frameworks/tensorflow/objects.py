@@ -1,4 +1,4 @@
-"""How TensorFlow's objects and settings cross."""
+"""Says how TensorFlow's objects and settings cross to the guarded process and back."""
 
 from __future__ import annotations
 
@@ -48,8 +48,8 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         (tf.distribute.Strategy, _strategy),
         (tf.train.Checkpoint, _checkpoint),
         (tf.types.experimental.ConcreteFunction, _concrete_function),
-        (dispatch._api_dispatcher.PythonAPIDispatcher, _dropped),  # an op works without it
-        # What tracing leaves behind in layers and errors. The next trace makes its own.
+        (dispatch._api_dispatcher.PythonAPIDispatcher, _dropped),  # An op works without it.
+        # Tracing leaves these behind in layers and errors. The next trace makes its own.
         *((cls, _dropped) for cls in (tf.Graph, tf.Operation, ops.SymbolicTensor)),
     ]
 
@@ -78,6 +78,7 @@ def is_running() -> bool:
 
 
 def start() -> None:
+    """Start the runtime and its devices, by running a first op."""
     variable = tf.Variable(tf.zeros((2, 2)))
     variable.assign(variable.read_value())
 
@@ -102,6 +103,7 @@ def is_seeded() -> bool:
 
 
 def parting_notes() -> Iterator[str]:
+    """Yield a note if a traced function has drawn seeded random numbers."""
     current = context.context()
     if not (is_seeded() and has_started()):
         return
@@ -127,10 +129,10 @@ def _concrete_function(function: Any) -> Recipe:
 
 
 def _function(function: Any) -> Recipe:
-    """Traces stay behind: the other process makes its own."""
+    """Send a `tf.function` without its traces. The other process makes its own."""
     python_function = function.python_function
     target: Any = getattr(getattr(python_function, "__wrapped__", None), "__self__", None)
-    if type(target).__name__ == "TfMethodTarget":  # a decorated method, bound to its object
+    if type(target).__name__ == "TfMethodTarget":  # It is a method that is bound to its object.
         return Recipe(getattr, (target.target, function._name))
     if type(function) is not Function:
         return _concrete_function(function)
@@ -140,7 +142,7 @@ def _function(function: Any) -> Recipe:
         "jit_compile": function._jit_compile,
         "reduce_retracing": function._reduce_retracing,
     }
-    bound = function._descriptor_cache.values()  # a method has one for each object
+    bound = function._descriptor_cache.values()  # A method has one function for each object.
     is_traced = any(each.experimental_get_tracing_count() for each in (function, *bound))
     doubt = None
     if is_traced and is_users_code(python_function):
@@ -153,7 +155,8 @@ def _make_function(python_function: Any, options: Any) -> Any:
 
 
 def _dict_wrapper(wrapper: Any) -> Recipe:
-    # The proxy answers `__dict__` for what it wraps, and shows its own to the collector alone.
+    # The proxy's `__dict__` is that of the wrapped dict. Its own can be found only through the
+    # garbage collector.
     dicts = (held for held in gc.get_referents(wrapper) if type(held) is dict)
     own = next(held for held in dicts if "_self_non_string_key" in held)
     tracking = tuple(item for item in own.items() if item[0].startswith("_self_"))
@@ -171,7 +174,7 @@ def _checkpoint(checkpoint: Any) -> Recipe:
 
 
 def _blank_checkpoint(cls: type) -> Any:
-    tf.train.Checkpoint()  # the first one starts a module-wide clock, which saving reads
+    tf.train.Checkpoint()  # The first checkpoint starts a module-wide clock, which saving reads.
     return blank(cls)
 
 
@@ -207,7 +210,7 @@ def _read_random() -> tuple[Any, ...]:
 
 
 def _write_random(state: tuple[Any, ...]) -> None:
-    # Not set_seed, which would also restart the sequence of op seeds.
+    # `set_seed` would not do, since it also restarts the sequence of op seeds.
     current = context.context()
     current._seed, rng_state, generator = state
     if rng_state is not None:

@@ -1,4 +1,4 @@
-"""State that TensorFlow keeps inside its traces and datasets, where nothing can read it."""
+"""Finds what in a cell's use of TensorFlow would keep the cell in the kernel."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _FROZEN_BY_TRACING = (bool, int, float, str, list, tuple, dict, np.ndarray, np.g
 
 
 def in_traces(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
+    """Find state that TensorFlow keeps inside traces and datasets, where nothing can read it."""
     is_seeded = has_global_seed(needs)
     for source in code:
         for node, path in source.references():
@@ -68,7 +69,7 @@ def is_given_a_seed(call: Any) -> bool:
 
 
 def _keeps_a_place(source: Source, op: ast.AST, is_seeded: bool) -> bool:
-    """Whether the op's next call goes on in a seeded sequence from where its last one stopped.
+    """Return whether the op's next call continues a seeded sequence from its last call.
 
     At the top level, each call without `seed=` gets a new seed from a generator that does cross.
     tf.data starts its functions' ops afresh for each iterator, in a plain cell too.
@@ -81,7 +82,10 @@ def _keeps_a_place(source: Source, op: ast.AST, is_seeded: bool) -> bool:
 
 
 def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
-    """A trace keeps the Python values that it saw, and the trace does not come back."""
+    """Find Python values that a `tf.function` would freeze in its trace.
+
+    The trace does not come back, so the next cell would trace again and see their new values.
+    """
     function = next(
         (x for x in source.ancestors(node) if isinstance(x, ast.FunctionDef | ast.stmt)), None
     )

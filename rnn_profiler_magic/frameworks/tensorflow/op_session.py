@@ -1,4 +1,4 @@
-"""A few steps under TensorFlow's profiler, read without TensorBoard."""
+"""Runs TensorFlow's profiler for a few steps, and reads its trace without TensorBoard."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LAUNCHERS = ("XlaLaunch", "_XlaRun", "_XlaCompile", "StatefulPartitionedCall", 
 
 
 class _Level:
-    """TensorFlow 2.22 takes a plain int for a bool, and then ignores the option."""
+    """Wraps a tracing level. TensorFlow 2.22 takes a plain int for a bool, and ignores it."""
 
     def __init__(self, level: int) -> None:
         self._level = level
@@ -39,13 +39,14 @@ class TensorFlowOpSession:
 
     def stop(self) -> OpProfile:
         with self._folder as folder:
-            with faults.expected():  # it fails on the devices of other workers
+            with faults.expected():  # It fails on the devices of other workers.
                 tf.test.experimental.sync_devices()
             tf.profiler.experimental.stop()
             return read(xplane.file_in(folder).read_bytes())
 
 
 def space_type() -> Any:
+    """Return the protobuf class of a trace, whose module depends on TensorFlow's version."""
     try:
         return importlib.import_module("tensorflow.tsl.profiler.protobuf.xplane_pb2").XSpace
     except ImportError:
@@ -54,7 +55,7 @@ def space_type() -> Any:
 
 class _Label(NamedTuple):
     name: str
-    kind: str | None  # None for an XLA instruction
+    kind: str | None  # It is None for an XLA instruction.
 
 
 def read(data: bytes) -> OpProfile:
@@ -94,7 +95,7 @@ def _op(label: _Label, seconds: float, launches: int, on_gpu: bool) -> Op:
 
 
 class _Programs:
-    """A trace carries the programs that XLA compiled, and they name each instruction's op."""
+    """Finds the op behind each XLA instruction, from the compiled programs in the trace."""
 
     def __init__(self, space: Any) -> None:
         self._names: dict[tuple[int, str], str] = {}
@@ -141,7 +142,8 @@ def _host_ops(plane: Any, programs: _Programs) -> Iterator[tuple[float, _Label]]
         return known or (programs.label(_event_stats(plane, event)) if is_compiled else None)
 
     for line in plane.lines:
-        if not line.name.startswith("tf_data"):  # the input pipeline's threads run alongside
+        # The input pipeline's threads run alongside the step.
+        if not line.name.startswith("tf_data"):
             yield from xplane.own_times(
                 (event.offset_ps, event.duration_ps, label)
                 for event in line.events
@@ -163,6 +165,7 @@ def _kernels(plane: Any, programs: _Programs) -> Iterator[tuple[float, _Label]]:
 
 
 def _spans(plane: Any) -> Iterator[tuple[float, float]]:
+    """Yield when each kernel on this GPU began and ended, in seconds."""
     streams = list(_streams(plane))
     origin_ns = min((line.timestamp_ns for line in streams), default=0)
     for line in streams:

@@ -1,4 +1,4 @@
-"""How torch's optimizers, loaders and settings cross."""
+"""Says how PyTorch's objects and settings cross to the guarded process and back."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from rnn_profiler_magic.common.recipe import (
 from rnn_profiler_magic.frameworks.torch import memory
 from rnn_profiler_magic.frameworks.torch.crossing import cuda_state, placement, switches, tensors
 
-# A first optimizer or profiler imports them, which takes seconds.
+# The first optimizer or profiler in a process imports these, which takes seconds.
 LAZY_MODULES = ("torch._dynamo", "torch._inductor.config", "torch.profiler")
 SCALER = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
 
@@ -35,7 +35,7 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
         *cuda_state.RULES,
         (torch.Generator, _generator),
         (_Parametrized, structure),
-        (SCALER, structure),  # its own pickling drops its scale and its count of steps
+        (SCALER, structure),  # Its own pickling drops its scale and its count of steps.
         (torch.optim.Optimizer, _optimizer),
         (torch.utils.data.DataLoader, _loader),
         (torch.utils.hooks.RemovableHandle, _hook_handle),
@@ -72,7 +72,7 @@ def backs_array(array: Any) -> bool:
 
 
 def seed() -> int | None:
-    """One that torch has drawn for itself has 64 bits."""
+    """Return the user's seed, or None for a 64-bit one, which PyTorch has drawn for itself."""
     own = int(torch.initial_seed())
     return own if own < 2**32 else None
 
@@ -82,7 +82,7 @@ def has_started() -> bool:
 
 
 class _Parametrized(abc.ABC):  # noqa: B024
-    """The classes that `weight_norm` and its like make up. Having no name, they refuse pickling."""
+    """Matches the classes that `weight_norm` and its like generate, which refuse pickling."""
 
     @classmethod
     def __subclasshook__(cls, other: type) -> bool:
@@ -90,7 +90,10 @@ class _Parametrized(abc.ABC):  # noqa: B024
 
 
 def _optimizer(optimizer: Any) -> Recipe:
-    """Its own pickling drops its hooks, and the marks by which a scheduler follows its steps."""
+    """Send all of the optimizer's attributes.
+
+    Its own pickling drops its hooks, and the wrapper with which a scheduler follows its steps.
+    """
     own = members(optimizer)
     is_followed = hasattr(own.get("step"), "_wrapped_by_lr_sched")
     if is_followed:
@@ -101,7 +104,7 @@ def _optimizer(optimizer: Any) -> Recipe:
 def _fill_optimizer(optimizer: Any, state: tuple[Any, bool]) -> None:
     own, is_followed = state
     set_attributes(optimizer, own)
-    optimizer._patch_step_function()  # of its class, which is what calls the hooks
+    optimizer._patch_step_function()  # It patches the class's `step`, which calls the hooks.
     if is_followed and "step" not in vars(optimizer):
         followed = weakref.ref(optimizer)
 
@@ -131,7 +134,7 @@ class _StoppedWorkers:
 
     @staticmethod
     def _reset(loader: Any) -> None:
-        """Start new ones. Their seed is not drawn from the generator that shuffles."""
+        """Start new workers, with a seed that is not drawn from the generator that shuffles."""
         own = loader.generator
         state = (own or torch.default_generator).get_state().numpy().tobytes()
         loader.generator = torch.Generator().manual_seed(zlib.crc32(state))
@@ -155,7 +158,10 @@ def _byte_tensor(data: bytes) -> Any:
 
 
 def _read_default_device() -> str | None:
-    """`torch.get_default_device` would start CUDA, and calls no choice the CPU."""
+    """Return the default device, or None if the user has chosen none.
+
+    `torch.get_default_device` would start CUDA, and cannot tell no choice from the CPU.
+    """
     context = getattr(getattr(torch, "_GLOBAL_DEVICE_CONTEXT", None), "device_context", None)
     return None if context is None else placement.default_in_kernel(context.device)
 
@@ -165,7 +171,7 @@ def _write_default_device(device: str | None) -> None:
 
 
 def _read_random() -> tuple[Any, ...]:
-    """Snapshots store this, so its form must stay."""
+    """Return the generators' states. Snapshots store them, so the format must not change."""
     on_gpus = torch.cuda.get_rng_state_all() if has_started() else []
     return tuple(state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpus))
 
@@ -173,5 +179,6 @@ def _read_random() -> tuple[Any, ...]:
 def _write_random(states: tuple[bytes, ...]) -> None:
     torch.set_rng_state(_byte_tensor(states[0]))
     for index, state in enumerate(states[1 : 1 + torch.cuda.device_count()]):
-        torch.cuda.init()  # or the state would wait in a queue, where the next cell cannot read it
+        # Otherwise the state would be queued, and the next cell could not read it.
+        torch.cuda.init()
         torch.cuda.set_rng_state(_byte_tensor(state), index)

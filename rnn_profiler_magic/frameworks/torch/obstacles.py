@@ -1,4 +1,4 @@
-"""torch's autograd graphs, which cannot leave their process."""
+"""Finds what in a cell's use of PyTorch would keep the cell in the kernel."""
 
 from __future__ import annotations
 
@@ -59,9 +59,10 @@ def tensor_types() -> tuple[type, ...]:
 
 
 def shared_span(tensor: Any) -> tuple[int, int] | None:
-    """The addresses of its storage, if an array may be using that too."""
+    """Return the addresses of the tensor's storage, if an array may be using it too."""
     torch = sys.modules["torch"]
-    with faults.expected(), torch._C.DisableTorchFunctionSubclass():  # a sparse one has none
+    # A sparse tensor has no storage.
+    with faults.expected(), torch._C.DisableTorchFunctionSubclass():
         storage = tensor.untyped_storage()
         if storage.device.type == "cpu" and storage.nbytes() and not storage.resizable():
             return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
@@ -69,6 +70,7 @@ def shared_span(tensor: Any) -> tuple[int, int] | None:
 
 
 def in_gradients(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
+    """Find autograd graphs that would have to cross, since a graph cannot leave its process."""
     if "torch" not in frameworks.loaded():
         return
     from rnn_profiler_magic.frameworks.torch.crossing import graphs
@@ -78,7 +80,7 @@ def in_gradients(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
     for tensor in filter(graphs.is_live, needs.objects(torch.Tensor)):
         place = needs.place(tensor)
         if not place.is_exact and isinstance(place.found, torch.nn.Module):
-            continue  # such as the weight that `weight_norm` computes again in each call
+            continue  # An example is the weight that `weight_norm` computes in each call.
         variable, *attributes = re.sub(r"\[.*?\]", "", place.path).split(".")
         name = (attributes[-1], True) if attributes else (variable, False)
         if name not in judged and _uses_the_graph(code, *name):
@@ -91,7 +93,7 @@ def in_gradients(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
 
 
 def _uses_the_graph(code: list[Source], name: str, is_attribute: bool) -> bool:
-    """False if the code replaces the tensor before it computes anything from it."""
+    """Return whether the code may compute something from the tensor before replacing it."""
     kind = ast.Attribute if is_attribute else ast.Name
     for source in code:
         if not is_attribute and source is not code[0] and _is_local(source, name):
@@ -113,7 +115,7 @@ def _is_local(source: Source, name: str) -> bool:
 
 
 def _in_order(node: ast.AST) -> Iterator[ast.AST]:
-    """As Python evaluates them: a value comes before the target that it is assigned to."""
+    """Yield the nodes as Python evaluates them, so a value comes before its target."""
     children = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr):
         children.sort(key=lambda child: child is not node.value)
@@ -123,6 +125,7 @@ def _in_order(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _is_harmless(source: Source, node: ast.AST, code: list[Source]) -> bool:
+    """Return whether this use of a tensor leaves its graph out, as printing or detaching does."""
     parent = source.parent(node)
     match parent:
         case ast.Subscript(value=holder) if holder is node:
@@ -146,12 +149,12 @@ def _detaches(node: ast.AST) -> bool:
 
 
 def _only_detaches(function: ast.FunctionDef) -> bool:
-    """As a helper such as `repackage_hidden` does."""
+    """Return whether the function detaches and never calls backward, like `repackage_hidden`."""
     return _detaches(function) and not any(last_name(x) == "backward" for x in ast.walk(function))
 
 
 def _results_of_modules(cell: Source, torch: Any) -> Iterator[str]:
-    """The variables that a cell which does not train gives a result that has a graph."""
+    """Yield the variables to which the cell assigns a module's result, with its graph."""
     for node in cell.all(ast.Assign):
         called = (last_name(x.func) for x in ast.walk(node.value) if isinstance(x, ast.Call))
         modules = (cell.scope.get(name or "") for name in called)

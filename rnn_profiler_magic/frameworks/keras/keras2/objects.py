@@ -1,4 +1,4 @@
-"""How Keras 2's objects and settings cross: the tf_keras package, or keras up to 2.15."""
+"""Says how Keras 2's objects and settings cross. Keras 2 is tf_keras, or keras up to 2.15."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def has_started() -> bool:
 
 
 def draws_in_tensorflow(layer: Any, is_seeded: bool) -> bool:
-    """Whether the layer draws seeded random numbers whose sequence only TensorFlow knows."""
+    """Return whether the layer draws seeded random numbers from inside TensorFlow's runtime."""
     if not isinstance(layer, keras.layers.Layer):
         return False
     own = vars(layer)
@@ -115,7 +115,7 @@ def _fill_node(node: Any, state: tuple[Any, ...]) -> None:
 
 
 def _value_cache(cache: Any) -> Recipe:
-    """Dropout masks, kept per graph."""
+    """Send an empty cache, since it holds dropout masks that belong to one graph."""
     return Recipe(type(cache), (cache.default_factory,))
 
 

@@ -1,4 +1,4 @@
-"""How Keras 3's objects and settings cross.
+"""Says how Keras 3's objects and settings cross.
 
 Keras's own pickling saves and reloads a model. That loses shared layers, `use_cudnn`, states and
 dropout seeds, so its objects are copied attribute by attribute instead.
@@ -94,7 +94,10 @@ def _layer(layer: Any) -> Recipe:
 
 
 def _graph(function: Any) -> Recipe:
-    """A functional model names its nodes "<id of the layer>_ib-<number>"."""
+    """Send a functional model, whose nodes are named "<id of the layer>_ib-<number>".
+
+    The ids are translated to those of the layers' twins.
+    """
     keys = sorted(key.partition("_") for key in getattr(function, "_nodes", ()))
     nodes = tuple((Address(int(address)), rest) for address, _, rest in keys)
     own = attributes(function, {**_layer_replacements(function), "_nodes": None})
@@ -115,7 +118,8 @@ def _fill_graph(function: Any, state: tuple[Any, ...]) -> None:
 
 def _optimizer(optimizer: Any) -> Recipe:
     own = vars(optimizer)
-    if keras.backend.backend() == "tensorflow":  # keyed by `_unique_id`, which crosses unchanged
+    # On TensorFlow the keys are each variable's `_unique_id`, which crosses unchanged.
+    if keras.backend.backend() == "tensorflow":
         return structure(optimizer)
     return structure(optimizer, {k: _addressed(own[k]) for k in _KEYED_BY_VARIABLE if k in own})
 
@@ -132,5 +136,5 @@ def _addressed(ids: Any) -> Any:
 
 
 def import_environment() -> dict[str, str]:
-    """The variable may have changed since Keras was imported, so the backend itself is asked."""
+    """Name the backend in use. KERAS_BACKEND may have changed since Keras was imported."""
     return {"KERAS_BACKEND": keras.backend.backend()}

@@ -1,1 +1,1 @@
-"""How TensorFlow's objects and settings cross to the guarded process and back."""
+"""Holds the helpers of objects.py, which says how TensorFlow's objects and settings cross."""

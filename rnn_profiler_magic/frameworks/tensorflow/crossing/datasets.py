@@ -1,4 +1,4 @@
-"""How tf.data pipelines cross: as a graph where a copy behaves the same, else as a stream."""
+"""Sends a tf.data pipeline as a graph if a copy behaves the same, and otherwise as a stream."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def rules(in_kernel: bool) -> list[tuple[type, Rule]]:
 
 
 def _dataset(dataset: Any, can_stream: bool) -> Recipe:
-    """With attributes such as `class_names`, which Keras's loaders add."""
+    """Send the pipeline with any added attributes, such as `class_names` from Keras's loaders."""
     recipe = _pipeline(dataset, can_stream)
     added = tuple(item for item in vars(dataset).items() if not item[0].startswith("_"))
     return recipe._replace(create=_with_attributes, args=(recipe.create, recipe.args, added))
@@ -65,7 +65,8 @@ def _pipeline(dataset: Any, can_stream: bool) -> Recipe:
     is_exact = _copy_behaves_the_same(graph)
     if can_stream and not is_exact:
         return _streamed(dataset, is_stateless=False)
-    # Tokens number the Python functions of this process. Left alone they would name others.
+    # Tokens are this process's numbers for its Python functions. In another process they would name
+    # other functions, so the functions are sent too.
     functions = {
         token: script_ops._py_funcs._funcs[token.decode()]
         for token in (node.attr["token"].s for node in _nodes(graph) if node.op in _PYTHON_OPS)
@@ -85,7 +86,10 @@ def _pipeline(dataset: Any, can_stream: bool) -> Recipe:
 
 
 def _streamed(dataset: Any, is_stateless: bool) -> Recipe:
-    """The stream reads ahead, and runs on the notebook's variables and not on the cell's."""
+    """Leave the dataset in the kernel, and say how its stream may differ from it.
+
+    The stream reads ahead, and uses the notebook's variables and not the cell's copies.
+    """
     recipe = stream.recipe(dataset)
     caches = (x for x in stream.ancestry(dataset) if _is(x, "Cache"))
     if any(_is(x, "Shuffle") for cache in caches for x in stream.ancestry(cache)):
@@ -99,7 +103,7 @@ def _is(dataset: Any, kind: str) -> bool:
 
 
 def _is_pure(dataset: Any) -> bool:
-    """Whether its functions call no Python, draw no random numbers and read no variables."""
+    """Return whether its functions call no Python, draw no random numbers and read no variable."""
     graphs = [x.function.graph for each in stream.ancestry(dataset) for x in each._functions()]
     return not any(graph.variables for graph in graphs) and not any(
         node.op in _PYTHON_OPS or "Random" in node.op
@@ -121,7 +125,7 @@ def _source_bytes(dataset: Any) -> int:
 
 
 def source_digest(dataset: Any) -> int:
-    """Of the tensors and file names that it starts from, or 0 if there are none to see."""
+    """Digest the tensors and file names that the dataset starts from. Return 0 if it has none."""
     total = 0
     for each in stream.ancestry(getattr(dataset, "_original_dataset", dataset)):
         total += getattr(each, "_source_digest", 0)
@@ -138,7 +142,7 @@ def _nodes(graph: Any) -> Iterator[Any]:
 
 
 def _copy_behaves_the_same(graph: Any) -> bool:
-    """False where the pipeline keeps state between epochs that its graph leaves out."""
+    """Return False if the pipeline keeps state between epochs that its graph leaves out."""
     by_name = {node.name: node for node in graph.node}
     functions = {function.signature.name: function.node_def for function in graph.library.function}
 
@@ -168,6 +172,8 @@ def _resource_name(node: Any) -> str:
 
 
 class _Rebuilt(dataset_ops.DatasetSource):
+    """A dataset that is built from the serialised graph of another."""
+
     def __init__(
         self,
         data: bytes,
@@ -189,7 +195,7 @@ class _Rebuilt(dataset_ops.DatasetSource):
             elif _resource_name(node):
                 # A handle is only a name, and here that name may be another pipeline's cache.
                 node.attr["value"].tensor.resource_handle_val[0].name = "none"
-        self._keep_alive = (functions, seeds)  # TensorFlow holds both weakly
+        self._keep_alive = (functions, seeds)  # TensorFlow holds both only weakly.
         self._spec = spec
         self._source_bytes, self._pipeline_shape, self._source_digest = size, shape, digest
         super().__init__(from_graph(graph, spec)._variant_tensor)
@@ -212,7 +218,7 @@ def _distribute(strategy: Any, dataset: Any, options: Any) -> Any:
 
 
 def describe(dataset: Any) -> tuple[Any, int | None, bool | None]:
-    """Its elements' specs, its batch size and whether it prefetches."""
+    """Return the specs of the dataset's elements, its batch size and whether it prefetches."""
     dataset = getattr(dataset, "_original_dataset", dataset)
     if not isinstance(dataset, tf.data.Dataset):
         return None, None, None
@@ -228,7 +234,10 @@ def describe(dataset: Any) -> tuple[Any, int | None, bool | None]:
 
 
 def sample(dataset: Any, count: int) -> list[Any]:
-    """The first batches of a copy with shuffles of its own, or none if a copy could do harm."""
+    """Return the first batches of a copy of the dataset, which has shuffles of its own.
+
+    Return none if the dataset is too large to copy, calls Python or writes files.
+    """
     if not isinstance(dataset, tf.data.Dataset) or _source_bytes(dataset) > COPY_LIMIT_BYTES:
         return []
     graph = graph_of(dataset)
@@ -239,7 +248,7 @@ def sample(dataset: Any, count: int) -> list[Any]:
 
 
 def can_replay(dataset: Any) -> bool:
-    """Whether another process may read a copy of it."""
+    """Return whether another process may read a copy of the dataset."""
     if not isinstance(dataset, tf.data.Dataset) or _source_bytes(dataset) > _GRAPH_LIMIT_BYTES:
         return False
     is_streamed = any(hasattr(each, "_kernel_reader") for each in stream.ancestry(dataset))

@@ -11,7 +11,7 @@ from rnn_profiler_magic.seam import placement as numbering
 
 
 def unless_default(device: str) -> str | None:
-    """The device, unless it is simply where this process puts things."""
+    """Return the device's short name, or None if it is this process's default device."""
     spec = tf.DeviceSpec.from_string(device)
     default = "GPU" if tf.config.list_logical_devices("GPU") else "CPU"
     name = f"{spec.device_type}:{spec.device_index}"
@@ -19,6 +19,7 @@ def unless_default(device: str) -> str | None:
 
 
 def in_kernel(device: str) -> str | None:
+    """Return the kernel's name for one of this process's devices, or None for the default."""
     spec = tf.DeviceSpec.from_string(device)
     if spec.device_type == "GPU":
         return unless_default(f"GPU:{numbering.in_kernel(spec.device_index)}")
@@ -26,6 +27,7 @@ def in_kernel(device: str) -> str | None:
 
 
 def on(device: str | None, is_weight: bool = False) -> Any:
+    """Return a scope that puts new tensors on the device that stands for one of the kernel's."""
     if device is None or device.startswith("GPU"):
         own = numbering.here(int((device or "GPU:0").partition(":")[2]), is_weight)
         device = f"GPU:{own}" if own else None

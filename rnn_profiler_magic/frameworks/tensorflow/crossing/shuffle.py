@@ -1,4 +1,4 @@
-"""How far a `Dataset.shuffle` has come in its sequence of orders, which its graph leaves out.
+"""Carries a `Dataset.shuffle`'s position in its sequence of orders, which its graph leaves out.
 
 Without it, every profiled fit would replay the orders of the first. The position lives in a seed
 generator inside TensorFlow's runtime. Only an iterator's checkpoint shows it or sets it, so a
@@ -43,7 +43,7 @@ class ShuffleSeeds:
 
     def __init__(self, seeds: tuple[int, int], reshuffles: bool, handle: Any = None) -> None:
         self._seeds, self._reshuffles = seeds, reshuffles
-        self._probe = _tiny_shuffle(seeds, reshuffles)  # owns a new generator
+        self._probe = _tiny_shuffle(seeds, reshuffles)  # It owns a new generator.
         graph = graph_of(self._probe)
         (node,) = (inputs[-1] for _, inputs in _shuffles(graph))
         self._handle = _handle(node) if handle is None else handle
@@ -54,7 +54,7 @@ class ShuffleSeeds:
 
     @classmethod
     def in_graph(cls, graph: Any) -> Iterator[tuple[str, ShuffleSeeds]]:
-        """Each generator, with the name of the node that holds its handle."""
+        """Yield the name of each node that holds a generator's handle, with that generator."""
         for shuffle, (seed, seed2, holder) in _shuffles(graph):
             handle = type(_handle(holder)).FromString(_handle(holder).SerializeToString())
             seeds = (_integer(seed), _integer(seed2))
@@ -65,14 +65,14 @@ class ShuffleSeeds:
         _handle(node).CopyFrom(self._handle)
 
     def recipe(self) -> Recipe:
-        if not self._reshuffles:  # the seeds in use, which are random if none was given
+        if not self._reshuffles:  # Send the seeds in use, which are random if none was given.
             values = _Checkpoint(self._probe).values
             return Recipe(ShuffleSeeds, ((int(values[b"seed"]), int(values[b"seed2"])), False))
-        if self._seeds == (0, 0):  # unseeded: any new order is as good as the next
+        if self._seeds == (0, 0):  # It is unseeded, so any new order is as good as the next.
             return Recipe(ShuffleSeeds, (self._seeds, True))
         checkpoint = _Checkpoint(self._probe)
         position = int(checkpoint.values[_POSITION]) - _DRAWS_PER_ITERATOR
-        checkpoint.restore_at(position)  # looking has used up one order
+        checkpoint.restore_at(position)  # Reading the position has used up one order.
         return Recipe(ShuffleSeeds, (self._seeds, True), ShuffleSeeds._move_to, position)
 
     def _move_to(self, position: int) -> None:
@@ -95,7 +95,7 @@ def _integer(node: Any) -> int:
 
 
 def _tiny_shuffle(seeds: tuple[int, int], reshuffles: bool) -> Any:
-    # The raw op, because Dataset.shuffle would draw from the user's global seed.
+    # This uses the raw op, because `Dataset.shuffle` would draw from the user's global seed.
     with tf.device("CPU:0"):
         variant = tf.raw_ops.ShuffleDatasetV3(
             input_dataset=tf.data.Dataset.range(1)._variant_tensor,

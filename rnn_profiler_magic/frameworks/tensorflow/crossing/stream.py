@@ -1,4 +1,4 @@
-"""A dataset that stays in the kernel, and whose elements the child fetches."""
+"""Streams a dataset: it stays in the kernel, and the child fetches its elements."""
 
 from __future__ import annotations
 
@@ -35,13 +35,14 @@ def become_child() -> None:
 
 
 def ancestry(dataset: Any) -> Iterator[Any]:
+    """Yield the dataset, and all the datasets that it is derived from."""
     yield dataset
     for source in dataset._inputs():
         yield from ancestry(source)
 
 
 def shape_of(dataset: Any) -> tuple[int | None, bool]:
-    """Its batch size, and whether it prefetches. A copy remembers those of its original."""
+    """Return the batch size, and whether the dataset prefetches. A copy remembers both."""
     sizes, prefetches = [], False
     for each in ancestry(dataset):
         size, inherited = getattr(
@@ -66,7 +67,7 @@ def recipe(dataset: Any) -> Recipe:
 
 
 class _Source:
-    """The kernel's end."""
+    """Opens, reads and closes iterators in the kernel, at the child's request."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
@@ -90,14 +91,14 @@ class _Source:
 
 
 class _Reader:
-    """The child's end."""
+    """Fetches the elements in the child."""
 
     def __init__(self, source: Callable[..., Any]) -> None:
         self._source = source
         self._ahead: list[int] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Reader, (self._source,)  # an iterator opened for this process is not for another
+        return _Reader, (self._source,)  # A copy must not use the iterator that this one opened.
 
     def open_ahead(self) -> None:
         while self._ahead:

@@ -1,4 +1,4 @@
-"""How TensorBoard's summary writers cross: as new writers to the same folder."""
+"""Sends each TensorBoard summary writer as a new writer to the same folder."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ def settings() -> list[Setting]:
 
 
 def remembering_folders() -> contextlib.AbstractContextManager[None]:
-    """A writer keeps no record of where it writes, unless it is made inside this block."""
+    """Make the writers that are created in this block remember their folders."""
     return wrapped(_Writer, "__init__", _remember_folder)
 
 
 def _remember_folder(initialise: Any, writer: Any, args: Any, options: Any) -> None:
     initialise(*args, **options)
-    with faults.expected():  # the writer then cannot cross, and says so
+    with faults.expected():  # The writer then cannot cross, and says so.
         given = inspect.signature(initialise).bind(*args, **options).arguments
         writer._init_op_fn = given["init_op_fn"]
 

@@ -1,4 +1,4 @@
-"""TensorFlow's global switches. A notebook that sets any other runs in the kernel."""
+"""Reads and writes TensorFlow's global switches. A notebook that sets others runs in the kernel."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorflow.python.framework import config, ops
 from rnn_profiler_magic.common.recipe import Setting
 from rnn_profiler_magic.frameworks.switches import Switch, attribute, available, functions, toggle
 
-# Each setter in `tf.config`, with its getter.
+# This maps each setter in `tf.config` to its getter.
 _CALLED = {
     "run_functions_eagerly": "functions_run_eagerly",
     "experimental.enable_tensor_float_32_execution": (
@@ -24,6 +24,7 @@ _CALLED = {
 
 
 def plain() -> list[Setting]:
+    """Return the switches that hold plain data. They are set before any tensor exists."""
     switches = {
         "config.experimental.enable_op_determinism": toggle(
             config, "is_op_determinism_enabled", "enable_op_determinism", "disable_op_determinism"
@@ -61,7 +62,7 @@ def plain() -> list[Setting]:
 
 
 def uncarried() -> str | None:
-    """The switch that is on in this process, and cannot be turned on in another."""
+    """Name a mode that is on in this process, and cannot be turned on in another."""
     if not tf.executing_eagerly():
         return "TensorFlow's graph mode"
     if context.context().op_callbacks:
@@ -79,7 +80,7 @@ def has_listed_devices() -> bool:
 
 
 def _context_field(name: str) -> Switch:
-    # The private field, since the public getter would look for GPUs.
+    # This reads the private field, since the public getter would look for GPUs.
     return (
         lambda: getattr(context.context(), f"_{name}"),
         lambda value: setattr(context.context(), name, value),
@@ -87,7 +88,10 @@ def _context_field(name: str) -> Switch:
 
 
 def _read_devices() -> tuple[Any, ...]:
-    """Only what the user changed, so that an untouched setup fits any set of devices."""
+    """Return only the devices that the user has hidden, split or given memory growth.
+
+    So an untouched setup is empty, and fits any set of devices.
+    """
     if not has_listed_devices():
         return ()
     visible = tf.config.get_visible_devices()

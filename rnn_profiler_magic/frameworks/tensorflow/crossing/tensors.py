@@ -1,4 +1,4 @@
-"""How TensorFlow's tensors, variables and lookup tables cross."""
+"""Says how TensorFlow's tensors, variables and lookup tables cross."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _fill_variable(variable: Any, state: tuple[Any, ...]) -> None:
 
 def _entries(table: Any) -> tuple[ByValue, ByValue]:
     keys, values = (tensor.numpy() for tensor in table.export())
-    order = np.argsort(keys)  # a hash table's own order differs from one copy to the next
+    order = np.argsort(keys)  # A hash table's own order differs from one copy to the next.
     return ByValue(keys[order]), ByValue(values[order])
 
 

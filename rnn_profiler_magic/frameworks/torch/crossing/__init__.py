@@ -1,1 +1,1 @@
-"""How torch's objects and settings cross to the guarded process and back."""
+"""Holds the helpers of objects.py, which says how PyTorch's objects and settings cross."""

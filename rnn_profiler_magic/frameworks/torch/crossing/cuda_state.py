@@ -1,4 +1,4 @@
-"""How the choice of a GPU, its memory fraction, its seeds and streams cross."""
+"""Says how the current GPU, memory fractions, CUDA seeds and streams cross."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rnn_profiler_magic.seam import placement as numbering
 
 
 def _here(gpu: int) -> int | None:
-    """This process's number for one of the kernel's GPUs. None if it has no GPU."""
+    """Return this process's number for one of the kernel's GPUs, or None if it has no GPU."""
     index: int | None = torch.device(placement.here(f"cuda:{gpu}")).index
     return index
 
@@ -33,7 +33,7 @@ def _read_fractions() -> tuple[tuple[int, float], ...]:
 
 
 def _write_fractions(state: tuple[tuple[int, float], ...]) -> None:
-    """Where --device has put several of the kernel's GPUs on one, the smallest fraction holds."""
+    """Set the memory fractions. If --device maps several GPUs to one, the smallest holds."""
     wanted = dict.fromkeys(now := memory.fractions(), 1.0)
     for gpu, fraction in state:
         if (own := _here(gpu)) is not None:
@@ -45,7 +45,7 @@ def _write_fractions(state: tuple[tuple[int, float], ...]) -> None:
 
 
 def _read_pending_seeds() -> tuple[tuple[str, int], ...]:
-    """Seeds that wait for CUDA to start, each with the name of the function that was given it."""
+    """Return the seeds that wait for CUDA to start, each with the name of its setter."""
     queued = [] if torch.cuda.is_initialized() else torch.cuda._lazy_seed_tracker.get_calls()
     return tuple(
         (call.__qualname__.partition(".")[0], given["seed"])
@@ -60,7 +60,7 @@ def _write_pending_seeds(seeds: tuple[tuple[str, int], ...]) -> None:
 
 
 def _stream(stream: Any) -> Recipe:
-    """Its work is done before anything is packed, so a new stream is as good."""
+    """Send a stream as a new one, which is as good since its work is done before packing."""
     is_default = stream == torch.cuda.default_stream(stream.device)
     gpu = numbering.in_kernel(stream.device.index)
     return Recipe(_make_stream, (gpu, None if is_default else stream.priority))

@@ -1,4 +1,4 @@
-"""A tensor's autograd graph cannot cross. Its twin gets one whose `backward` says so."""
+"""Replaces a tensor's autograd graph, which cannot cross, with one whose `backward` says so."""
 
 from __future__ import annotations
 
@@ -38,15 +38,18 @@ def attach_cut(tensor: Any, name: str) -> None:
 
 @functools.cache
 def _cut_named(name: str) -> Any:
-    """So that the twin prints as the tensor did."""
+    """Return a `_Cut` with the name of the original node, so that the twin prints the same."""
     function: Any = type(name, (_Cut,), {})
     function._backward_cls.__name__ = name
     return function
 
 
 def is_live(tensor: Any) -> bool:
-    """Whether a backward could pass through it. After one has, a second fails in any process."""
-    with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter refuses to be looked at
+    """Return whether a backward pass could still go through the tensor's graph.
+
+    Once one has, a second one fails in any process, so the graph no longer matters.
+    """
+    with torch._C.DisableTorchFunctionSubclass():  # A lazy parameter would raise otherwise.
         last = tensor.grad_fn
     waiting, seen = deque([last]), {None}
     while waiting and len(seen) < _MOST_NODES:
@@ -59,6 +62,7 @@ def is_live(tensor: Any) -> bool:
 
 
 def _is_spent(node: Any) -> bool:
+    """Return whether a backward pass has freed the node's saved tensors, or the node is a cut."""
     try:
         for name in _saved_by(type(node)):  # type: ignore[arg-type]
             getattr(node, name)

@@ -1,4 +1,4 @@
-"""Where a torch tensor belongs in the kernel, and in a child that has other devices."""
+"""Finds a tensor's device in the kernel, and in a child that has other devices."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from rnn_profiler_magic.seam import placement
 
-_arrivals: Any = WeakTensorKeyDictionary()  # tensor: (its device in the kernel, and here)
-_weights_on_cpu: dict[tuple[int, ...], str] = {}  # by shape: their GPU in the kernel
-_default_devices: dict[str, str] = {}  # by its name here: the kernel's default device
+_arrivals: Any = WeakTensorKeyDictionary()  # Each tensor's device in the kernel, and here.
+_weights_on_cpu: dict[tuple[int, ...], str] = {}  # The kernel's GPU for weights, by shape.
+_default_devices: dict[str, str] = {}  # The kernel's default device, by its name here.
 
 
 def here(device: str, is_weight: bool = False) -> str:
+    """Return the device in this process that stands for one of the kernel's."""
     if not device.startswith("cuda"):
         return device
     own = placement.here(torch.device(device).index or 0, is_weight)
@@ -42,6 +43,7 @@ def note_arrival(tensor: Any, device: str) -> None:
 
 
 def in_kernel(tensor: Any) -> str:
+    """Return the device that this tensor belongs on in the kernel."""
     device: str
     device, arrived_on = _arrivals.get(tensor, ("", ""))
     if arrived_on == str(tensor.device):
@@ -49,7 +51,8 @@ def in_kernel(tensor: Any) -> str:
     if tensor.is_cuda:
         return f"cuda:{placement.in_kernel(tensor.device.index)}"
     if tensor.is_cpu and _weights_on_cpu:
-        # Keras's slots are parameters. torch's own are plain tensors of their weight's shape.
+        # An optimizer's new slots must go where their weights are. PyTorch's slots are plain
+        # tensors of their weight's shape, and Keras's are parameters.
         if tensor.ndim and tuple(tensor.size()) in _weights_on_cpu:
             return _weights_on_cpu[tuple(tensor.size())]
         if isinstance(tensor, torch.nn.Parameter):

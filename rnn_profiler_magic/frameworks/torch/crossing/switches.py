@@ -1,4 +1,4 @@
-"""torch's global switches. A notebook that sets any other runs in the kernel."""
+"""Reads and writes PyTorch's global switches. A notebook that sets any other runs in the kernel."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _ASSIGNED = (
     *(f"_tensor_str.PRINT_OPTS.{x}" for x in ("precision", "threshold", "edgeitems")),
     *(f"_tensor_str.PRINT_OPTS.{x}" for x in ("linewidth", "sci_mode")),
 )
-# The older switches of precision reset these, which therefore come after them.
+# Setting the older precision switches resets these, so these are written after them.
 _PRECISIONS = (
     *("backends", "backends.cudnn", "backends.cudnn.rnn", "backends.cudnn.conv"),
     *("backends.cuda.matmul", "backends.mkldnn", "backends.mkldnn.rnn", "backends.mkldnn.conv"),
     "backends.mkldnn.matmul",
 )
-# Each setter with its getter.
+# This maps each setter to its getter.
 _CALLED = {
     "set_num_threads": "get_num_threads",
     "set_num_interop_threads": "get_num_interop_threads",
@@ -67,7 +67,7 @@ _SMALLEST_FLOAT = 5e-324
 
 
 def plain() -> list[Setting]:
-    """Those that hold plain data. They are applied before any tensor exists, in this order."""
+    """Return the switches that hold plain data. They are set in this order, before any tensor."""
     matmul = functions(torch, "get_float32_matmul_precision", "set_float32_matmul_precision")
     switches = {
         **{setter: functions(torch, getter, setter) for setter, getter in _CALLED.items()},
@@ -92,7 +92,7 @@ def plain() -> list[Setting]:
 
 
 def with_objects() -> list[Setting]:
-    """Those that may hold the user's functions and classes, and so cross with the variables."""
+    """Return the switches that may hold the user's code, and so cross with the variables."""
     found = [
         Setting("torch.set_grad_enabled", torch.is_grad_enabled, torch.set_grad_enabled),
         Setting("torch.hooks", _read_hooks, _write_hooks),
@@ -109,7 +109,7 @@ def holds_global_hooks(hooks: Any) -> bool:
 
 
 def uncarried() -> str | None:
-    """The switch that is on in this process, and cannot be turned on in another."""
+    """Name a mode that is on in this process, and cannot be turned on in another."""
     if torch.is_inference_mode_enabled():
         return "torch's inference mode"
     distributed = torch.distributed
@@ -121,7 +121,10 @@ def uncarried() -> str | None:
 
 
 def _if_told(switch: Switch) -> Switch:
-    """torch refuses to read its older switches of precision once the newer ones disagree."""
+    """Wrap an older precision switch, which cannot be read once the newer ones disagree.
+
+    It then reads as None, and None is not written.
+    """
     read, write = switch
 
     def told() -> Any:
@@ -156,12 +159,12 @@ def _read_anomaly() -> tuple[bool, bool]:
 
 
 def _flushes_denormals() -> bool:
-    """torch has no getter, but the switch is the processor's, so Python's own floats show it."""
+    """Test the switch with Python's own floats. It is the processor's, and has no getter."""
     return _SMALLEST_FLOAT * 2 == 0
 
 
 def _read_hooks() -> tuple[Any, ...]:
-    """The hooks on every module and on every optimizer."""
+    """Return the global hooks on modules and optimizers, and the id of the next hook."""
     return tuple(
         (module, name, tuple(value.items()) if isinstance(value, dict) else value)
         for module in _HOOK_HOLDERS
@@ -185,7 +188,10 @@ def _write_hooks(state: tuple[Any, ...]) -> None:
 
 
 def _read_safe_globals() -> tuple[Any, ...]:
-    """Libraries add their own as they are imported, so only the user's and NumPy's cross."""
+    """Return the safe globals from the user's code, NumPy and the standard library.
+
+    Other libraries add their own when they are imported.
+    """
     return tuple(sorted(filter(_is_users_choice, torch.serialization.get_safe_globals()), key=str))
 
 
@@ -200,7 +206,7 @@ def _write_safe_globals(entries: tuple[Any, ...]) -> None:
 
 
 def _read_compilers() -> tuple[Any, ...]:
-    """The options of `torch.compile` that hold a number, a text or None."""
+    """Return the options of `torch.compile` that hold a number, a string or None."""
     return tuple(
         (name, tuple(x for x in config.get_config_copy().items() if type(x[1]) in ATOMS))
         for name in _COMPILERS

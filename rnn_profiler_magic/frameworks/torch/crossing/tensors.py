@@ -1,4 +1,4 @@
-"""How tensors cross: each as a view of a storage, which crosses as an object of its own.
+"""Sends each tensor as a view of a storage, which crosses as an object of its own.
 
 So views stay views, and a recurrent module's weights stay in the one buffer that cuDNN wants.
 """
@@ -22,14 +22,15 @@ from rnn_profiler_magic.common.recipe import (
 from rnn_profiler_magic.frameworks.torch.crossing import graphs, placement
 
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
-# A storage's device in the kernel, and whether it holds weights. Only its tensors can tell.
+# This has each storage's device in the kernel, and whether it holds weights. Only its tensors can
+# tell either.
 _places: Any = WeakIdKeyDictionary()
 _arrived_with_own_bytes: Any = WeakIdKeyDictionary()
 
 
 def _tensor(tensor: Any) -> Recipe:
     cls = type(tensor)
-    with torch._C.DisableTorchFunctionSubclass():  # a lazy parameter refuses to be looked at
+    with torch._C.DisableTorchFunctionSubclass():  # A lazy parameter would raise otherwise.
         if tensor.is_sparse and cls is torch.Tensor and not tensor.requires_grad:
             parts = (
                 tensor._indices(),
@@ -75,7 +76,7 @@ def _fill_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
         elif not (
             tensor.dtype == dtype and tensor.device == view.device and _is_set_to(tensor, view)
         ):
-            tensor.data = view  # a new one, or after .half() or .to()
+            tensor.data = view  # The tensor is new, or `.half()` or `.to()` has changed it.
         tensor.__class__ = cls
         placement.note_arrival(tensor, device)
         if graph is None:
@@ -91,13 +92,13 @@ def _fill_tensor(tensor: Any, state: tuple[Any, ...]) -> None:
 
 
 def _is_set_to(tensor: Any, view: Any) -> bool:
-    # Not `shape`, which a lazy parameter refuses to give.
+    # This uses `size()`, because a lazy parameter refuses to give its `shape`.
     layouts = [(x.storage_offset(), x.size(), x.stride()) for x in (tensor, view)]
     return tensor.untyped_storage() is view.untyped_storage() and layouts[0] == layouts[1]
 
 
 def _fill_leaf(tensor: Any, grad: Any = None, *hooks: Any) -> None:
-    if hasattr(tensor, "grad_dtype") and grad is not None:  # it is not updated with the data
+    if hasattr(tensor, "grad_dtype") and grad is not None:  # `grad_dtype` does not follow the data.
         tensor.grad = None
         tensor.grad_dtype = tensor.dtype
     tensor.grad = None if grad is None else grad.to(tensor.device, tensor.dtype)
@@ -110,7 +111,7 @@ def _storage(storage: Any) -> Recipe:
     size, data, is_pinned = storage.nbytes(), None, False
     place = _places.get(storage, (str(storage.device), False))
     if size and storage.device.type == "cpu":
-        raw = bytes_at(storage.data_ptr(), size, storage)  # `numpy()` would forbid resizing it
+        raw = bytes_at(storage.data_ptr(), size, storage)  # `numpy()` would forbid resizing it.
         is_borrowed = not storage.resizable() and storage not in _arrived_with_own_bytes
         is_pinned = not storage.resizable() and bool(torch.version.cuda and storage.is_pinned())
         if is_borrowed and place[0] == "cpu" and not (is_pinned and _has_one_user(storage)):
@@ -124,7 +125,10 @@ def _storage(storage: Any) -> Recipe:
 
 
 def _has_one_user(storage: Any) -> bool:
-    """One tensor, beside the storage's own Python object. An array would count as another."""
+    """Return whether only one tensor uses the storage, and no array does.
+
+    The count also includes the storage's own Python object.
+    """
     return bool(torch._C._storage_Use_Count(storage._cdata) <= 2)
 
 
