@@ -27,6 +27,7 @@ from rnn_profiler_magic.crossing.unpacking import Unpacker
 from rnn_profiler_magic.seam import frameworks
 
 # These words are in the messages of errors that a single process would not have raised.
+# The text is matched and not the type, because frameworks raise errors again as their own types.
 _SIGNS_OF_THE_BOUNDARY = ("could not cross", "can't pickle", "cannot pickle", "in the kernel")
 
 

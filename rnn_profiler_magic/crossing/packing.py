@@ -261,7 +261,7 @@ class Packer:
             return self._value(stream.getvalue())
         if cls is InKernel:
             if not self._recipes.in_kernel:
-                raise CannotCross("it is under way, and cannot be copied")
+                raise CannotCross("it is an iterator that is in use, and cannot be copied")
             self._table.kernel_functions.append(obj.function)
             return ("kernel function", len(self._table.kernel_functions) - 1)
         if callable(obj):

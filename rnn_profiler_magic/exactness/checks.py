@@ -52,7 +52,7 @@ def of_objects(cell: ast.Module, sent: Sent) -> Iterator[Obstacle]:
     for number, names in sent.left_out.items():
         used = [x for x in names if x in needs.code.attributes and not x.startswith("_")]
         if used and number in needs and (place := _place(needs, number)).is_exact:
-            yield Obstacle(f"{place} would cross without `{used[0]}`, which its pickling omits")
+            yield Obstacle(f"{place} would lose `{used[0]}`, which its pickling leaves out")
     yield from _modes(needs)
 
     own = sources.of_cell(cell, needs.table.namespace)
@@ -108,7 +108,7 @@ def _modes(needs: Needs) -> Iterator[Obstacle]:
     packages = packages_of(needs)
     for framework in frameworks.loaded():
         if framework in packages and (switch := framework_objects.uncarried_switch(framework)):
-            yield Obstacle(f"{switch} is on in the kernel, and cannot cross")
+            yield Obstacle(f"{switch} is on in the kernel, and cannot be copied to another process")
     if not packages.isdisjoint(frameworks.PACKAGES):
         yield from switch_calls.of_earlier_cells(needs.table.namespace, packages)
     pyplot = sys.modules.get("matplotlib.pyplot")

@@ -55,7 +55,7 @@ def obstacles(code: list[Source]) -> Iterator[Obstacle]:
                 yield Obstacle(f"this cell changes the path that {library} is imported from")
         for call in source.all(ast.Call):
             if last_name(call.func) in _IMPORTERS and _imported_by(call) is None:
-                yield Obstacle("this cell chooses what to import as it runs")
+                yield Obstacle("this cell imports a module whose name is known only when it runs")
     for name in _RUNS_OTHER_CODE + known_names("run_other_code"):
         if any(is_within(path, name) for path in paths):
             yield Obstacle(f"this cell runs other code through `{name}`")

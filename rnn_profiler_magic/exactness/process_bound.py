@@ -45,11 +45,15 @@ def obstacles(source: Source) -> Iterator[Obstacle]:
     for node, path in source.references():
         for name in act_on_the_process:
             if is_within(path, name):
-                yield Obstacle(f"this cell uses `{ast.unparse(node)}`, which acts on its process")
+                yield Obstacle(
+                    f"this cell uses `{ast.unparse(node)}`, which must run in the kernel"
+                )
         if any(is_within(path, name) for name in cannot_come_back):
             call = source.parent(node)
             if _is_kept(source, node) or any(map(_is_daemon, getattr(call, "keywords", ()))):
-                yield Obstacle(f"what `{ast.unparse(node)}` makes could not come back")
+                yield Obstacle(
+                    f"the result of `{ast.unparse(node)}` could not come back from another process"
+                )
     for name, _ in sources.magics(source):
         if name not in _MAGICS_FOR_ANY_PROCESS:
             yield Obstacle(f"this cell uses `%{name}`, which acts on the kernel")
@@ -80,7 +84,10 @@ def of_the_cell_itself(cell: Source) -> Iterator[Obstacle]:
             name = last_name(node.func) if isinstance(node, ast.Call) else "iter"
             makes_one = name in (*generators, "iter") or _is_generator(cell.scope.get(name or ""))
             if makes_one and cell.function_around(node) is None and _is_kept(cell, node):
-                yield Obstacle(f"the iterator `{ast.unparse(node):.60}` could not come back")
+                yield Obstacle(
+                    f"the iterator `{ast.unparse(node):.60}` could not come back "
+                    "from another process"
+                )
 
 
 def _is_generator(function: object) -> bool:

@@ -56,7 +56,9 @@ def of_the_cell_itself(cell: Source) -> Iterator[Obstacle]:
         copies = next((x.value for x in call.keywords if x.arg == "copy"), None)
         is_view = getattr(copies, "value", None) is False
         if is_view and last_name(call.func) in ("DataFrame", "Series"):
-            yield Obstacle(f"`{ast.unparse(call):.60}` would come back as a copy")
+            yield Obstacle(
+                f"`{ast.unparse(call):.60}` would come back as a copy, and no longer share its data"
+            )
 
 
 def _comes_apart(group: list[_Span], sent: list[_Span]) -> bool:

@@ -22,7 +22,7 @@ SETTER = re.compile(r"\b(?:experimental_)?(?:set|enable|disable|use|allow|prefer
 
 def of_code(source: Source) -> Iterator[Obstacle]:
     for call, _ in _uncarried(source):
-        yield Obstacle(f"this cell uses `{ast.unparse(call.func)}`, which acts on its process")
+        yield Obstacle(f"this cell uses `{ast.unparse(call.func)}`, which must run in the kernel")
 
 
 def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterator[Obstacle]:
@@ -33,7 +33,10 @@ def of_earlier_cells(namespace: Mapping[str, Any], packages: set[str]) -> Iterat
         if names and (tree := sources.parsed(text)):
             for call, path in _uncarried(Source(tree, scope)):
                 if path[0] in packages and path[-1] in names:
-                    yield Obstacle(f"what `{ast.unparse(call.func)}` has set cannot cross")
+                    yield Obstacle(
+                        f"an earlier cell has called `{ast.unparse(call.func)}`, "
+                        "whose setting cannot be copied to another process"
+                    )
 
 
 def _harmless() -> set[str]:

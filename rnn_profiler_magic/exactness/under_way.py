@@ -63,7 +63,10 @@ def of_generators(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
         if shared := _shared_name(theirs, needs) or _changed_object(theirs, code, needs):
             yield Obstacle(f"{name} and this cell both use {shared}", is_certain=True)
         elif not _is_simple(theirs, generator):
-            yield Obstacle(f"{name} cannot be copied, and uses more than NumPy and pandas")
+            yield Obstacle(
+                f"{name} cannot be copied to another process, and it uses a class of yours, "
+                "another generator, or a library other than NumPy and pandas"
+            )
 
 
 def of_threads(needs: Needs) -> Iterator[Obstacle]:

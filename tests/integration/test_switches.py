@@ -102,5 +102,5 @@ def test_switches_come_back_from_one_cell_and_go_to_the_next(new_kernel, package
         "torch": "torch.jit.set_fusion_strategy([])",
         "tensorflow": "tf.debugging.enable_check_numerics()",
     }[package]
-    assert "which acts on its process" in kernel.run(f"%%rnnprofile\n{unknown}").stderr
+    assert "which must run in the kernel" in kernel.run(f"%%rnnprofile\n{unknown}").stderr
     assert "Not guarded" in kernel.run(f"%%rnnprofile\n{unknown.partition('.')[0]}.__name__").stderr

@@ -28,7 +28,10 @@ _TRAIN = {"fit", "train_on_batch", "gradient"}
 def in_traces(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
     """Find seeded dropout in Keras 2, whose place in its random sequence cannot be read."""
     if needs.code.attributes & _TRAIN and _has_keras_2_dropout(code, needs, has_global_seed(needs)):
-        yield Obstacle("Keras 2's dropout draws from a seeded sequence inside TensorFlow")
+        yield Obstacle(
+            "Keras 2's dropout draws from a seeded sequence inside TensorFlow, "
+            "which another process cannot continue"
+        )
 
 
 def _has_keras_2_dropout(code: list[Source], needs: Needs, is_seeded: bool) -> bool:

@@ -56,7 +56,10 @@ def stale_trace(layer: Any) -> str | None:
         return None
     if len(traced) == len(layer.trainable_variables):
         return None
-    return "has had `trainable` changed without a new `compile`, which only its old trace ignores"
+    return (
+        "has had `trainable` changed without a new `compile`, "
+        "so a copy of it would train different weights"
+    )
 
 
 def _tensorboard(callback: Any) -> Recipe:

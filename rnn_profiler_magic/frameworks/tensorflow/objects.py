@@ -197,7 +197,7 @@ def _strategy(strategy: Any) -> Recipe:
     if type(strategy) is tf.distribute.OneDeviceStrategy:
         return Recipe(type(strategy), devices)
     if type(strategy) is not tf.distribute.MirroredStrategy:
-        raise CannotCross("of the distribution strategies, only those on one machine can cross")
+        raise CannotCross("only MirroredStrategy and OneDeviceStrategy can be copied")
     chosen = strategy.extended._cross_device_ops
     is_ours = chosen is None or type(chosen).__name__ == "CollectiveAllReduce"
     return Recipe(type(strategy), (devices, None if is_ours else chosen))

@@ -41,11 +41,17 @@ def in_traces(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
                 yield from _frozen_values(source, node)
             elif _is_random(path) and _keeps_a_place(source, node, is_seeded):
                 text = ast.unparse(node)
-                yield Obstacle(f"`{text}` draws from a seeded sequence inside TensorFlow")
+                yield Obstacle(
+                    f"`{text}` draws from a seeded sequence inside TensorFlow, "
+                    "which another process cannot continue"
+                )
         for call in source.all(ast.Call):
             earlier = (last_name(each) for each in ast.walk(call.func))
             if last_name(call.func) == "cache" and "shuffle" in earlier:
-                yield Obstacle("a dataset that caches a shuffled order could not come back")
+                yield Obstacle(
+                    "a dataset that calls `cache` after `shuffle` could not come back "
+                    "from another process with the same order"
+                )
 
 
 def has_global_seed(needs: Needs) -> bool:
@@ -90,7 +96,10 @@ def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
         (x for x in source.ancestors(node) if isinstance(x, ast.FunctionDef | ast.stmt)), None
     )
     if not isinstance(function, ast.FunctionDef):
-        yield Obstacle(f"the trace of `{ast.unparse(source.parent(node)):.60}` could not come back")
+        yield Obstacle(
+            f"the graph that `{ast.unparse(source.parent(node)):.60}` traces could not come back "
+            "from another process"
+        )
         return
     names = [x for x in ast.walk(function) if isinstance(x, ast.Name)]
     own = {x.id for x in names if isinstance(x.ctx, ast.Store)}
@@ -104,5 +113,6 @@ def _frozen_values(source: Source, node: ast.AST) -> Iterator[Obstacle]:
     for name in sorted({x.id for x in names} - own):
         if name in constants or issubclass(type(source.scope.get(name)), _FROZEN_BY_TRACING):
             yield Obstacle(
-                f"the trace of `{function.name}` keeps `{name}`, and could not come back"
+                f"tracing `{function.name}` freezes the value of `{name}`, "
+                "and the trace could not come back from another process"
             )

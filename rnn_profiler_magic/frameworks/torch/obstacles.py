@@ -89,7 +89,9 @@ def in_gradients(code: list[Source], needs: Needs) -> Iterator[Obstacle]:
         judged.add(name)
     if not needs.code.attributes & _SPEND_OR_AVOID_GRAPHS and torch.is_grad_enabled():
         for result in _results_of_modules(code[0], torch):
-            yield Obstacle(f"the autograd graph of `{result}` could not come back")
+            yield Obstacle(
+                f"the autograd graph of `{result}` could not come back from another process"
+            )
 
 
 def _uses_the_graph(code: list[Source], name: str, is_attribute: bool) -> bool:

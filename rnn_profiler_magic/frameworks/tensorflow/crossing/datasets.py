@@ -93,8 +93,10 @@ def _streamed(dataset: Any, is_stateless: bool) -> Recipe:
     recipe = stream.recipe(dataset)
     caches = (x for x in stream.ancestry(dataset) if _is(x, "Cache"))
     if any(_is(x, "Shuffle") for cache in caches for x in stream.ancestry(cache)):
-        return recipe._replace(differs="caches a shuffled order, which reading ahead would change")
-    doubt = "is a dataset that keeps state inside TensorFlow"
+        return recipe._replace(
+            differs="calls `cache` after `shuffle`, and would cache another order under the guard"
+        )
+    doubt = "is a dataset that keeps state inside TensorFlow, where it cannot be copied"
     return recipe if is_stateless else recipe._replace(doubt=doubt)
 
 

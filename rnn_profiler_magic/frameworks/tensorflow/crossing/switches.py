@@ -66,7 +66,7 @@ def uncarried() -> str | None:
     if not tf.executing_eagerly():
         return "TensorFlow's graph mode"
     if context.context().op_callbacks:
-        return "TensorFlow's check of each op"
+        return "a TensorFlow debugging mode, such as `enable_check_numerics`,"
     if getattr(ops, "_numpy_style_slicing", False):
         return "TensorFlow's NumPy behaviour"
     if tf.distribute.has_strategy():
