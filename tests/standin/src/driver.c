@@ -118,8 +118,11 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
 
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
     DEVICE_CALL("bytes=%zu", size);
+    copy(to, (void *)from, size);
     loop_condition = size == sizeof(bool) ? to : NULL;
-    return copy(to, (void *)from, size);
+    /* TensorFlow aborts when it branches on a byte that is neither 0 nor 1. */
+    if (loop_condition) *loop_condition = *(char *)from != 0;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {

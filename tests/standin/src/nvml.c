@@ -30,6 +30,7 @@ nvmlReturn_t nvmlInit_v2(void) {
     return setting("init_error", NVML_SUCCESS);
 }
 
+nvmlReturn_t nvmlInit(void) { return nvmlInit_v2(); }
 nvmlReturn_t nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 nvmlReturn_t nvmlShutdown(void) { return NVML_SUCCESS; }
 const char *nvmlErrorString(nvmlReturn_t status) { return "an error of the stand-in"; }
