@@ -1,4 +1,4 @@
-"""A few bytes of shared memory that say exactly where the child is, even after it has died."""
+"""Keeps the current phase and step in a few bytes of shared memory, which outlast a crash."""
 
 from __future__ import annotations
 

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Protocol
 from rnn_profiler_magic.capture.series import Series
 from rnn_profiler_magic.record.events import Way
 
-# Without a gradient by then, the calls were inference. The longer holds once a gradient was seen.
+# Calls with no gradient after this long were inference. After a first gradient, the longer holds.
 _PATIENCE_SECONDS, _TRAINING_PATIENCE_SECONDS = 1.0, 10.0
 
 
-class Subject(Protocol):
-    """A model, as a driver knows it."""
+class WatchedModel(Protocol):
+    """This is what a framework's hooks keep for each model that they have seen."""
 
     has_recurrent_layers: bool
 
@@ -25,8 +25,8 @@ class Subject(Protocol):
 
 
 class Forward(NamedTuple):
-    subject: Subject
-    way: Way | None  # if it turns out to be inference, and is worth a record
+    subject: WatchedModel
+    way: Way | None  # It is recorded in this way if it turns out to be inference.
     span: tuple[float, float]
     rows: int
     traced_for: Any = None
@@ -36,8 +36,8 @@ def _main_of(held: list[Forward]) -> Forward:
     return max(held, key=lambda x: (x.subject.has_recurrent_layers, x.rows > 0))
 
 
-def _each_for_itself(subjects: list[Subject], main: Subject) -> Series:
-    """Each model gets its verdicts, and one of them the steps."""
+def _each_for_itself(subjects: list[WatchedModel], main: WatchedModel) -> Series:
+    """Give each model its own verdicts, and return the main one's series for the steps."""
     for subject in subjects:
         subject.series("eager step")
     return main.series("eager step")
@@ -57,7 +57,7 @@ class EagerSteps:
         self._patience_s = _PATIENCE_SECONDS
 
     def before_forward(self) -> None:
-        if self._gradient_at is not None:  # no optimizer followed, as when gradients accumulate
+        if self._gradient_at is not None:  # No update followed, as when gradients accumulate.
             self._end_step(self._gradient_at)
         elif self._held and perf_counter() - self._held[0].span[1] > self._patience_s:
             self.flush()
@@ -69,7 +69,7 @@ class EagerSteps:
     def forward(self, call: Forward, outputs: Any, may_train: bool) -> None:
         if not self._held:
             self._input_s = self._take_input_wait()
-        if may_train or self._held:  # a target network, say, runs within a step
+        if may_train or self._held:  # A target network, for one, runs within a step.
             self._held.append(call)
         elif call.way:
             series = call.subject.series(call.way)

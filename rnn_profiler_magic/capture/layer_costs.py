@@ -1,4 +1,4 @@
-"""Shares an op profile's ops out among the model's layers."""
+"""Divides an op profile's time among the model's layers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Owners(NamedTuple):
 
 
 def attribute(owners: Owners, profile: OpProfile, steps: int, fit: int, on_gpu: bool) -> Traced:
-    """On a GPU only its kernels' time counts, even where the trace has missed them."""
+    """Return each layer's cost. On a GPU only kernels count, even if the trace has missed them."""
     ops = profile.ops
     on_gpu = on_gpu or any(op.on_gpu for op in ops)
     by_layer: dict[str | None, list[Op]] = collections.defaultdict(list)
@@ -33,7 +33,7 @@ def attribute(owners: Owners, profile: OpProfile, steps: int, fit: int, on_gpu: 
             forward_s=sum(op.seconds for op in counted if not op.is_backward) / steps,
             backward_s=sum(op.seconds for op in counted if op.is_backward) / steps,
             launches=sum(op.launches for op in counted) / steps,
-            on_gpu=ran_cudnn or any(op.on_gpu for op in own),  # cuDNN ops have no CPU kernel
+            on_gpu=ran_cudnn or any(op.on_gpu for op in own),  # cuDNN's ops have no CPU kernel.
             ran_cudnn=ran_cudnn,
         )
 
@@ -54,7 +54,7 @@ def attribute(owners: Owners, profile: OpProfile, steps: int, fit: int, on_gpu: 
 
 
 def _covered(spans: Iterable[tuple[float, float]]) -> float:
-    """Kernels on several streams overlap."""
+    """Return the time in which any kernel ran. Those on different streams may overlap."""
     total, until = 0.0, float("-inf")
     for began, ended in sorted(spans):
         total += max(0.0, ended - max(began, until))

@@ -16,7 +16,7 @@ _CLAIMABLE_SAMPLES = 50_000
 
 
 class LineSampler:
-    """Whether a moment was part of a step is known only when the step ends, and claims it."""
+    """Keeps recent samples apart, since only a step's end shows which of them belonged to it."""
 
     def __init__(self) -> None:
         self.is_paused = False
@@ -29,7 +29,7 @@ class LineSampler:
         self._thread.start()
 
     def claim(self, since: float) -> None:
-        """The time from then until now is accounted for."""
+        """Drop the samples from `since` until now, whose time is already counted elsewhere."""
         while self._recent and self._recent[-1][0] >= since:
             self._recent.pop()
 
@@ -47,7 +47,7 @@ class LineSampler:
         before = perf_counter()
         while not self._stopped.wait(_INTERVAL_SECONDS):
             line, now = None if self.is_paused else self._users_line(), perf_counter()
-            if line is not None:  # native code may have kept us waiting, so all the time counts
+            if line is not None:  # Native code may delay a sample, so the whole gap counts.
                 self._recent.append((now, line, now - before))
                 self._settle(keep=_CLAIMABLE_SAMPLES)
             before = now

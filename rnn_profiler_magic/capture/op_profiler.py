@@ -18,7 +18,7 @@ from rnn_profiler_magic.seam.op_session import OpProfile, OpSession
 BUDGET_TIMESTEPS = 3000
 DEFAULT_STEPS = 3
 _SLOWEST_UNKNOWN_STEP_SECONDS = 0.25
-_TIMED_FIRST = 2  # steady calls, so that even a short fit has some that tracing did not slow
+_TIMED_FIRST = 2  # These steady calls come first, so that a short fit has some at full speed.
 _TRIES = 3
 
 _TOO_FEW_STEPS = (
@@ -37,20 +37,21 @@ _SHORTER = "To see each layer's cost, profile a few steps on shorter sequences"
 
 
 class Target(NamedTuple):
-    """The model that is profiled."""
+    """Says how to profile one model."""
 
-    start: Callable[[bool], OpSession]  # told whether to keep every op
+    start: Callable[[bool], OpSession]  # It is told whether to keep every op.
     owners: Callable[[], layer_costs.Owners]
     steps_per_call: Callable[[], int] = lambda: 1
 
 
 class OpProfiler(Listener):
-    """One op profile for each model. It may begin in a later loop, if the first is too short."""
+    """Takes one op profile of a model. If its first loop is too short, a later one serves."""
 
     def __init__(
         self, wanted: int | None, survey: Survey, on_gpu: bool, skips_quick_ops: bool = False
     ) -> None:
-        self.target: Target | None = None  # only during a loop, so that the model can be freed
+        # It is set only during a loop, so the model can be freed.
+        self.target: Target | None = None
         self.is_done = wanted == 0
         self._wanted, self._on_gpu = wanted, on_gpu
         looping = [layer for layer in survey.layers if not (on_gpu and layer.reaches_cudnn)]
@@ -109,7 +110,7 @@ class OpProfiler(Listener):
             dataclasses.replace(
                 found,
                 time_s=now,
-                skips_quick_ops=skips_ops and not self._on_gpu,  # kernels are never skipped
+                skips_quick_ops=skips_ops and not self._on_gpu,  # Kernels are never skipped.
                 has_every_op=self._keeps_every_op and bool(profile.ops),
             )
         )
@@ -140,7 +141,7 @@ class OpProfiler(Listener):
             )
         budget = BUDGET_TIMESTEPS if self._wanted else BUDGET_TIMESTEPS // 10
         is_affordable = self._knows_lengths and 3 * cost <= budget
-        if self._on_gpu:  # to the host, every op that only launches a kernel is a quick one
+        if self._on_gpu:  # An op that only launches a kernel counts as a quick one.
             is_affordable = self._lacks_kernels or (self._knows_lengths and not self._timesteps)
         every_op = self._keeps_every_op = self._skips_quick_ops and is_affordable
         if every_op:

@@ -1,4 +1,4 @@
-"""How to watch a job's training."""
+"""The options that the kernel gives to the process that watches a job's training."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rnn_profiler_magic.record.layers import Survey
 
 
 class KnownModel(NamedTuple):
-    """What an earlier cell found."""
+    """An earlier cell found this survey and op profile for a model."""
 
     survey: Survey
     fit: FitStarted
@@ -24,17 +24,17 @@ class KnownModel(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    started_at: float  # the wall clock at the record's time 0
+    started_at: float  # This is the wall clock's time at the record's time 0.
     interval_s: float
-    op_profile_steps: int | None  # None leaves the number to the budget
+    op_profile_steps: int | None  # With None, the budget decides how many are profiled.
     beacon_path: str | None = None
     fault_log_path: str | None = None
-    run_folder: str | None = None  # for the snapshots
-    has_peers: bool = False  # it is one of several ranks
+    run_folder: str | None = None  # Snapshots are written here.
+    has_peers: bool = False  # The job is one of several ranks.
     snapshot_every_s: float = 60
-    resume_from: tuple[str, ...] = ()  # snapshots, the preferred one first
-    from_other_text: tuple[str, ...] = ()  # those of them that may be another cell's
-    surely_own: tuple[str, ...] = ()  # those of them that no other notebook can have made
-    is_retry: bool = False  # after a crash, and on generic kernels
+    resume_from: tuple[str, ...] = ()  # These are snapshots, with the preferred one first.
+    from_other_text: tuple[str, ...] = ()  # These of them may belong to another cell.
+    surely_own: tuple[str, ...] = ()  # No other notebook can have made these of them.
+    is_retry: bool = False  # The job runs again after a crash, on generic kernels.
     capture_fit: bool = False
-    known_models: dict[str, KnownModel] | None = None  # by digest. None if none may be kept
+    known_models: dict[str, KnownModel] | None = None  # The keys are digests. None turns this off.

@@ -1,7 +1,7 @@
 """Records training loops, whatever framework runs them.
 
-A driver, such as keras_fit.py, says when a loop and its steps begin and end. The recorder times
-them, keeps the beacon and interrupts in step, and tells its listeners, such as the snapshots.
+A framework's hooks say when a loop and its steps begin and end. The recorder times
+them, updates the beacon, delivers interrupts and tells its listeners, such as the snapshots.
 """
 
 from __future__ import annotations
@@ -34,19 +34,19 @@ Callbacks = Callable[[], object]
 
 
 def _nothing() -> None:
-    """For a loop that has no callbacks."""
+    """Stand in for the callbacks of a loop that has none."""
 
 
 class Recorder:
-    """One for each run of a cell or script."""
+    """Records one run of a cell or script."""
 
     def __init__(self, plan: Plan, emit: Callable[[Event], None], interrupts: Interrupts) -> None:
         self.plan, self.emit, self.interrupts = plan, emit, interrupts
         self.beacon = Beacon(plan.beacon_path)
         self.lines = LineSampler()
         self.loops = self.series = self.steps = 0
-        self.steps_trained = 0  # so far, and also in the loops that are under way
-        self.open_series: Loop | None = None  # the hand-written loop that has trained last
+        self.steps_trained = 0  # It includes the steps of loops that are still running.
+        self.open_series: Loop | None = None  # This hand-written loop has trained last.
         self._origin = perf_counter() - (time.time() - plan.started_at)
         self._said: set[str] = set()
 
@@ -70,7 +70,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def sampling_lines(self) -> Iterator[None]:
-        """Around the user's code."""
+        """Sample the user's lines while the block runs, and then record the slow ones."""
         self.lines.start()
         try:
             yield
@@ -80,7 +80,7 @@ class Recorder:
 
 
 class Listener:
-    """Hears of one loop, between its steps. It wraps anything slow in `loop.own_work`."""
+    """Is called between a loop's steps. It must wrap anything slow in `loop.own_work`."""
 
     def before_step(self, loop: Loop) -> None: ...
 
@@ -94,7 +94,7 @@ class Listener:
 
 
 class Loop:
-    """Epochs and steps count from 1. `callbacks` is the user's own code that runs at that point."""
+    """Records one loop. Epochs and steps count from 1, and `callbacks` runs the user's code."""
 
     def __init__(self, recorder: Recorder, gauges: Gauges, number: int) -> None:
         self.recorder, self.number = recorder, number
@@ -116,16 +116,16 @@ class Loop:
         return self.timer.steps_done > self._steps_before
 
     def mark(self, phase: Phase, epoch: int = 0, step: int = 0) -> None:
-        """Say where a crash from now on would be."""
+        """Record the position that a crash from now on would be reported at."""
         self.recorder.beacon.set(phase, self.number, epoch, step)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Around the whole loop. An interrupt in it waits for the next step to begin."""
+        """Record the loop that runs in the block. An interrupt waits until the next step begins."""
         is_finished = False
         try:
             with self._interrupts.until_next_batch(), contextlib.ExitStack() as stack:
-                waited: list[float] | None = [0.0]  # which leaves the wait unknown
+                waited: list[float] | None = [0.0]  # If it stays at 0, the wait is unknown.
                 with faults.contained("The wait for input was not timed", self.recorder.note):
                     waited = stack.enter_context(self._gauges.timing_input())
                 self.timer.waited_inside, self._called_at = waited, perf_counter()
@@ -136,11 +136,11 @@ class Loop:
                 self.end(is_finished)
 
     def skip(self) -> None:
-        """In place of `running`, for a loop that does not run."""
+        """Call this in place of `running` for a loop that does not run."""
         self.recorder.beacon.set("running the cell")
 
     def begins(self, facts: FitStarted, is_awaited: bool = False) -> None:
-        """`is_awaited` says that the callbacks after each step wait for the device."""
+        """Record the start. `is_awaited` says that each step's callbacks wait for the device."""
         self._setup_s = perf_counter() - self._called_at
         self.timer.loop_began(facts.steps_per_epoch, is_awaited)
         self.recorder.emit(dataclasses.replace(facts, time_s=self.recorder.now(), fit=self.number))
@@ -164,7 +164,7 @@ class Loop:
         timer.step_began(entered)
 
     def step_ends(self, step: int, loss: Any = None, callbacks: Callbacks = _nothing) -> None:
-        """`loss` is read only when the steps are reported, since that waits for the device."""
+        """End a step. Reading `loss` waits for the device, so that is left until a report."""
         timer = self.timer
         step_before = timer.step
         self.recorder.steps_trained += 1
@@ -185,7 +185,7 @@ class Loop:
             self.recorder.note(f"Some steps were not timed: {faults.handle(error)}")
 
     def report_steps(self) -> None:
-        """Report the steps so far. Slow work must follow this, or queued steps would hide in it."""
+        """Report the steps so far. Call it before slow work, which would hide the queued steps."""
         self._time(self.timer.report)
 
     def pause_steps(self) -> None:
@@ -211,7 +211,7 @@ class Loop:
         self.timer.validated(perf_counter() - self._validation_began, self._validation_steps)
 
     def _end_validation_warm_up(self) -> None:
-        """A loop's first validation step may have to be traced."""
+        """Book a loop's first validation step as warm-up, since it may have to be traced."""
         if not self._has_validated:
             self._has_validated = True
             self.timer.validation_warm_up_s = perf_counter() - self._validation_began
@@ -234,7 +234,7 @@ class Loop:
 
     @contextlib.contextmanager
     def own_work(self, consequence: str) -> Iterator[None]:
-        """The block's time is booked to profiling, and a fault in it is only a note."""
+        """Book the block's time to profiling, and turn a fault in it into a note."""
         began = perf_counter()
         try:
             with faults.contained(consequence, self.recorder.note), self._gauges.reading_alone():

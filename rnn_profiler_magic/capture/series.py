@@ -1,4 +1,4 @@
-"""The calls of one model in one way, outside fit. The user's own code runs between them."""
+"""Records a series of like calls of one model outside fit. The user's code runs between them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.record.events import Called, FitStarted
 from rnn_profiler_magic.seam.gauges import Gauges, GpuMemory
 
-# These give their results as NumPy's, so the device has finished by then.
+# These methods return NumPy values, so the device has finished when they return.
 _AWAITED = ("train_on_batch", "test_on_batch", "predict_on_batch")
 
 
 class _Counted(Gauges):
-    """What the driver has counted, and what the framework tells of its device."""
+    """Adds the series' own counts of samples and tracings to the framework's gauges."""
 
     def __init__(self, device: Gauges, is_awaited: bool) -> None:
         self._device, self._is_awaited = device, is_awaited
@@ -70,7 +70,7 @@ class Series(Loop):
         traced_for: Any = None,
         input_s: float | None = None,
     ) -> None:
-        """`traced_for` is the inputs, if they had to be traced or compiled for."""
+        """Add a finished step. If it was traced or compiled, `traced_for` holds its inputs."""
         counted = self._counted
         counted.samples += rows
         if self._trains:
@@ -86,7 +86,7 @@ class Series(Loop):
             listener.after_step(self, 1)
 
     def add_whole_call(self, began: float) -> None:
-        """Of a method whose batches have been the steps."""
+        """Record a whole call of a method such as `predict`, whose batches were added as steps."""
         now = perf_counter()
         self._calls_s.append(round(now - began, 6))
         self.recorder.lines.claim(began)

@@ -17,13 +17,13 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.record.events import EpochEnded, Event, Progress, Waited
 from rnn_profiler_magic.seam.gauges import Gauges
 
-# After this many, only the last step of each report is kept singly.
+# After this many steps, each report keeps the time of its last step only.
 SINGLE_STEPS = 100_000
 _QUICKEST_TRACING_SECONDS = 0.02
-# Between two waits for the device, since each keeps input from overlapping with a step.
+# These space out the waits for the device, since each one stops input from overlapping a step.
 _CALLS_PER_WAIT, _LONGEST_SECONDS_UNREPORTED = 8, 5.0
 _LONG_WAIT_SECONDS = 0.5
-_NEGLIGIBLE_BACKLOG = 0.05  # of the calls' own time
+_NEGLIGIBLE_BACKLOG = 0.05  # This is a share of the calls' own time.
 
 
 class StepTimer:
@@ -38,15 +38,15 @@ class StepTimer:
     ) -> None:
         self._gauges, self._fit = gauges, fit
         self._emit, self._now, self._interval_s = emit, now, interval_s
-        self.steps_done = steps_before  # in the whole cell
+        self.steps_done = steps_before  # It counts the steps of the whole cell.
         self.epoch = self.step = 0
         self.steps_per_epoch: int | None = None
         self.waited_inside: list[float] | None = None
-        self.gaps_are_input = True  # not between calls that the user's own loop makes
+        self.gaps_are_input = True  # This is false for the user's own loop.
         self.has_bad_loss = False
         self.is_warm = self.is_op_profiled = False
-        self.was_warm_up = False  # the latest step
-        self.last_step_s = 0.0  # the latest steady call that has been reported
+        self.was_warm_up = False  # This is about the latest step.
+        self.last_step_s = 0.0  # It is the time of the latest steady call that was reported.
         self._counters: list[Callable[[], int]] = []
         self._tracings: list[int] = []
         self._tracings_before = 0
@@ -62,7 +62,7 @@ class StepTimer:
         self._timed: list[tuple[int, float, Any]] = []
         self._steps = 0
         self._steps_s = self._between_s = self._callbacks_s = 0.0
-        self._first_between_s = 0.0  # the device is idle then, since it was waited for
+        self._first_between_s = 0.0  # The device is idle in this gap, as it was waited for.
         self._backlog_s: float | None = None
         self._has_seen_input = False
         self._input_s: float | None = None
@@ -80,7 +80,7 @@ class StepTimer:
         self.epoch, self.step, self._samples = epoch, 0, 0
         self._validation_s = self.validation_warm_up_s = 0.0
         self._validation_steps, self._is_stepping = 0, True
-        self._tracings = self._count_tracings()  # validation may have brought new shapes
+        self._tracings = self._count_tracings()  # Validation may have traced new shapes.
         self._idle_since = perf_counter()
 
     def skip(self, seconds: float) -> None:
@@ -91,12 +91,12 @@ class StepTimer:
         self._gap_s = entered - self._idle_since
         self._between_s += self._gap_s
         if self.waited_inside is not None:
-            self.waited_inside[0] = 0.0  # validation fetches batches too
+            self.waited_inside[0] = 0.0  # Validation has fetched batches too.
         self._step_began = perf_counter()
         self._callbacks_s += self._step_began - entered
 
     def add_call(self, began: float, ended: float, loss: Any, input_s: float | None) -> None:
-        """A whole step that is over. `input_s` is the part of the gap before it that was input."""
+        """Add a finished step. `input_s` is how much of the gap before it was spent on input."""
         self._between_s += max(0.0, began - self._idle_since)
         if input_s is not None:
             self._input_s = (self._input_s or 0.0) + input_s
@@ -105,7 +105,7 @@ class StepTimer:
         self.step_ended()
 
     def step_returned(self, step: int, loss: Any, seconds: float | None = None) -> None:
-        """Before the callbacks, which might wait for the device and be blamed for it."""
+        """Time a step. Call it before the callbacks, or they may be blamed for device time."""
         seconds = perf_counter() - self._step_began if seconds is None else seconds
         step = min(step, self.steps_per_epoch or step)
         self.was_warm_up = is_warm_up = not self.is_warm or (
@@ -141,7 +141,7 @@ class StepTimer:
             self.is_warm = True
 
     def steps_ended(self) -> None:
-        """Those of an epoch. Keras has by now found that its input is used up, and reset it."""
+        """End an epoch's steps. Keras has by now found that its input is used up, and reset it."""
         seconds = perf_counter() - self._idle_since
         if self._is_stepping and seconds >= _LONG_WAIT_SECONDS and not self.runs_ahead:
             self._waited(None, seconds)
@@ -156,19 +156,19 @@ class StepTimer:
         if not self.runs_ahead:
             return unreported_s >= self._interval_s
         is_enough = len(self._timed) >= _CALLS_PER_WAIT and unreported_s >= self._interval_s
-        is_last = self.step == self.steps_per_epoch  # the end of an epoch waits anyway
+        is_last = self.step == self.steps_per_epoch  # The end of an epoch waits anyway.
         return is_enough or is_last or unreported_s >= _LONGEST_SECONDS_UNREPORTED
 
     def _wait(self, loss: Any) -> float:
         began = perf_counter()
-        with faults.expected():  # a step that failed on the device raises again in the loop itself
+        with faults.expected():  # A failure on the device is raised again in the loop itself.
             self._gauges.wait_for_device(loss)
         return perf_counter() - began
 
     def _book_backlog(self, is_warm_up: bool) -> None:
-        """Give the steps the time in which the device worked and the host went on, or waited."""
+        """Add to the steps the time in which the device was still working on them."""
         waited_s = backlog_s = self._backlog_s
-        if waited_s is None or backlog_s is None:  # by now, some of it has been worked off
+        if waited_s is None or backlog_s is None:  # The device has worked off some of it by now.
             waited_s = self._wait(self._timed[-1][2])
             backlog_s = max(waited_s, self._usual_backlog_s)
         elif not is_warm_up:

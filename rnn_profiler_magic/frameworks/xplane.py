@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def xla_op(name: str, seconds: float, launches: int, on_gpu: bool) -> Op:
-    """From the `op_name` that XLA keeps for an instruction, as either framework writes it."""
+    """Make an Op from the `op_name` that XLA keeps for an instruction, on either framework."""
     return Op(
         re.sub(r"\w+\(|\)", "", name),  # transpose(jvp(lstm)) is the layer lstm
         seconds,
@@ -34,7 +34,7 @@ def file_in(folder: str) -> Path:
 
 
 def own_times(events: Iterable[tuple[float, float, T]]) -> Iterator[tuple[float, T]]:
-    """From one thread's (start, duration, what): each duration less those nested inside it."""
+    """Given one thread's (start, duration, what), yield each one's time without its children."""
     open_events: list[tuple[float, list[float], T]] = []
     for start, duration, what in sorted(events, key=lambda event: (event[0], -event[1])):
         while open_events and open_events[-1][0] <= start:

@@ -15,7 +15,7 @@ from typing import Any
 
 
 def gpu_uuid(ordinal: int) -> str:
-    """NVML's name for a CUDA device. The two number their devices differently."""
+    """Return NVML's name for a CUDA device. CUDA and NVML number their devices differently."""
     device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
     # CUDA 13 retires the older call. It is tried first, as it names the whole card under MIG.
     for name in ("cuDeviceGetUuid", "cuDeviceGetUuid_v2"):
@@ -28,16 +28,16 @@ def gpu_uuid(ordinal: int) -> str:
 
 
 def gpus_in_use() -> list[int]:
-    """CUDA's numbers of the GPUs on which this process has a context."""
+    """Return CUDA's numbers of the GPUs on which this process has a context."""
     with contextlib.suppress(OSError, AttributeError):
         cuda, count = _driver(), ctypes.c_int()
-        if not cuda.cuDeviceGetCount(ctypes.byref(count)):  # it fails until CUDA has started
+        if not cuda.cuDeviceGetCount(ctypes.byref(count)):  # This fails until CUDA has started.
             return [n for n in range(count.value) if _has_context(cuda, n)]
     return []
 
 
 def free_and_total_bytes(ordinal: int) -> tuple[int, int] | None:
-    """The memory of a GPU that is in use. Under MIG it is that of the slice."""
+    """Read the memory of a GPU that is in use. Under MIG it is that of the slice."""
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     status = _call_on(
         ordinal, lambda cuda: cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
@@ -65,7 +65,7 @@ def _has_context(cuda: Any, ordinal: int) -> bool:
 
 
 def _call_on(ordinal: int, call: Callable[[Any], int]) -> int:
-    """Returns CUDA's status. It uses another thread, so that this one keeps its current GPU."""
+    """Return CUDA's status for the call. Another thread makes it, so this one keeps its GPU."""
 
     cuda = _driver()
     statuses: list[int] = []

@@ -9,14 +9,14 @@ from typing import Any
 
 class Devices(abc.ABC):
     package: str
-    cuda_install: str  # the command that installs a build with CUDA
+    cuda_install: str  # This command installs a build with CUDA.
 
     @abc.abstractmethod
     def gpu_ordinals(self, model: Any) -> list[int]:
-        """CUDA's numbers of the GPUs that the model trains on."""
+        """Return CUDA's numbers of the GPUs that the model trains on."""
 
     def last_resort_ordinals(self) -> list[int]:
-        """The GPU that gets an op which has no kernel on the device that it was given."""
+        """Return the GPU that runs an op which has no kernel on the device that it was given."""
         return []
 
     @abc.abstractmethod
@@ -24,7 +24,7 @@ class Devices(abc.ABC):
 
     @abc.abstractmethod
     def cuda_versions(self) -> dict[str, str]:
-        """Of "cuda" and "cudnn", as far as they are known."""
+        """Return the versions of "cuda" and "cudnn", as far as they are known."""
 
     def why_no_gpu(self) -> str:
         if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):

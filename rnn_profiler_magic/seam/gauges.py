@@ -1,4 +1,4 @@
-"""What a framework can tell about a running loop, beyond the time of its steps."""
+"""What a framework can tell about a running loop, besides the time of its steps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 
 class GpuMemory(NamedTuple):
-    """The framework's own counters. The last two are of its fullest GPU."""
+    """Holds the framework's own counters. The peak and the limit are of its fullest GPU."""
 
     tensors_bytes: int | None = None
     pool_bytes: int | None = None
@@ -30,44 +30,44 @@ class GpuMemory(NamedTuple):
 
 
 class Gauges:
-    """As it is, it tells nothing, which is enough to record a loop."""
+    """A framework overrides what it can tell. A loop can be recorded with none of it."""
 
     def is_asynchronous(self) -> bool:
-        """Whether a step may return while the device is still working on it."""
+        """Say whether a step may return while the device is still working on it."""
         return False
 
     def is_awaited_by(self, callbacks: Any) -> bool:
-        """Whether these callbacks wait for the device after each step, in a plain loop too."""
+        """Say whether these callbacks wait for the device after each step, even without us."""
         return False
 
     def wait_for_device(self, loss: Any) -> None:
-        """Until the step that returned this loss is done. The loss may be None."""
+        """Wait until the step that returned this loss is done. The loss may be None."""
 
     def steps_per_call(self) -> int:
         return 1
 
     def timing_input(self) -> AbstractContextManager[list[float] | None]:
-        """May yield a one-item list that adds up the time a step itself waits for input."""
+        """Yield a one-item list that adds up the time that steps wait for input, or yield None."""
         return contextlib.nullcontext()
 
     def reading_alone(self) -> AbstractContextManager[Any]:
-        """Within it, reading a variable does not wait for other workers, which are not reading."""
+        """Let the block read variables without waiting for other workers, which are not reading."""
         return contextlib.nullcontext()
 
     def samples_seen(self) -> int | None:
-        """In this epoch, as the loss's running mean has counted them."""
+        """Return how many samples the loss's running mean has counted in this epoch."""
         return None
 
     def tracing_counters(self) -> list[Callable[[], int]]:
-        """Each says how often the step has been traced or compiled."""
+        """Return functions that each say how often the step has been traced or compiled."""
         return []
 
     def latest_length(self) -> int | None:
-        """Of the sequences in the latest step, where they can be seen."""
+        """Return the length of the latest step's sequences, if they can be seen."""
         return None
 
     def waited_for_peers_s(self) -> float | None:
-        """So far, by this rank for the others."""
+        """Return how long this rank has waited for the others so far."""
         return None
 
     def memory(self) -> GpuMemory:

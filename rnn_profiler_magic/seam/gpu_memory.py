@@ -13,7 +13,7 @@ _set_by_us: set[str] = set()
 
 
 def allocate_on_demand() -> None:
-    """Each framework reads its variable when it first uses a GPU. The user's own value wins."""
+    """Make TensorFlow and JAX take memory as they need it, unless the user has chosen otherwise."""
     for name in _DEFAULTS.keys() - os.environ.keys():
         os.environ[name] = _DEFAULTS[name]
         _set_by_us.add(name)
@@ -26,7 +26,7 @@ def allocate_as_before() -> None:
 
 
 def is_on_demand() -> bool:
-    """Whether a new process's TensorFlow and JAX would take only the memory that they need."""
+    """Say whether TensorFlow and JAX in a new process would take only the memory they need."""
     return all(os.environ.get(name, "").lower() == value for name, value in _DEFAULTS.items())
 
 

@@ -1,4 +1,4 @@
-"""A few steps under a framework's own profiler."""
+"""What a framework's own profiler shows of a few steps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 class Op(NamedTuple):
     """One executed op or GPU kernel."""
 
-    scope: str  # names of the enclosing layers, among others, joined by "/"
+    scope: str  # It includes the names of the enclosing layers, joined by "/".
     seconds: float
     launches: int = 1
     is_backward: bool = False
@@ -20,8 +20,9 @@ class Op(NamedTuple):
 
 class OpProfile(NamedTuple):
     ops: list[Op]
-    kernels: Sequence[tuple[float, float]] = ()  # on one GPU: when each began and ended, in seconds
-    problem: str | None = None  # in the profiler's own words
+    # Each is a start and an end on one GPU, in seconds.
+    kernels: Sequence[tuple[float, float]] = ()
+    problem: str | None = None  # The profiler reports this in its own words.
 
 
 class OpSession(Protocol):

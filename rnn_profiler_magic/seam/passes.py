@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 
 class Pass(NamedTuple):
-    outputs: Any  # nested as the model returns them
-    penalty: Any  # the sum of what regularizers and `add_loss` add to the loss
-    gradients: list[Any]  # for each trainable weight, or None where it has no effect
+    outputs: Any  # They are nested as the model returns them.
+    penalty: Any  # It is the sum of what regularizers and `add_loss` add to the loss.
+    gradients: list[Any]  # There is one for each trainable weight, or None if it has no effect.
 
 
 class Passes(abc.ABC):
-    has_quick_eager_mode = False  # whether a few short passes are quicker than compiling them
+    has_quick_eager_mode = False  # If so, a few short passes are quicker without compiling.
 
     @abc.abstractmethod
     def of(
         self, model: Any, *, with_gradients: bool, is_eager: bool, uses_xla: bool
     ) -> Callable[[Any], Pass]:
-        """A function that runs the model in inference mode. Give it only a copy."""
+        """Return a function that runs the model in inference mode. Give it only a copy."""
 
     def restart_random_ops(self) -> None:  # noqa: B027
         """Make ops that keep their own random state draw the same numbers as the last time."""

@@ -181,10 +181,11 @@ def test_a_layer_shared_between_submodels_has_one_cost(kernel):
     kernel.run("""
         from rnn_profiler_magic.seam.op_session import Op, OpProfile
         from rnn_profiler_magic.capture import layer_costs
+        from rnn_profiler_magic.frameworks.keras.watching import owners
         shared = layers.Dense(3, name="shared")
         model = sequential(*(keras.Sequential([shared], name=name) for name in "ab"))
         ops = [Op(f"{model.name}/{name}/shared/MatMul", 1.0) for name in "ab"]
-        (cost,) = layer_costs.attribute(layer_costs.keras_owners(model), OpProfile(ops), 1, 1, False).layers
+        (cost,) = layer_costs.attribute(owners.of_model(model), OpProfile(ops), 1, 1, False).layers
     """)
     assert kernel.eval("cost.path.endswith('/a/shared'), cost.forward_s") == (True, 2.0)
 

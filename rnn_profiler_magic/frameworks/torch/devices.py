@@ -1,4 +1,4 @@
-"""torch's GPUs."""
+"""Tells which GPUs torch uses, and reads them while a loop runs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
+from rnn_profiler_magic.frameworks.torch import memory
 from rnn_profiler_magic.seam.devices import Devices, cudnn_version
+from rnn_profiler_magic.seam.gauges import Gauges, GpuMemory
 
 
 class TorchDevices(Devices):
@@ -31,3 +33,14 @@ class TorchDevices(Devices):
             with contextlib.suppress(RuntimeError, TypeError):
                 found["cudnn"] = cudnn_version(torch.backends.cudnn.version())
         return found
+
+
+class TorchGauges(Gauges):
+    def is_asynchronous(self) -> bool:
+        return bool(torch.cuda.is_initialized())
+
+    def wait_for_device(self, loss: Any) -> None:
+        torch.cuda.synchronize(loss.device if getattr(loss, "is_cuda", False) else None)
+
+    def memory(self) -> GpuMemory:
+        return GpuMemory.of_all([each for _, each in memory.of_each_gpu()])

@@ -9,14 +9,14 @@ from rnn_profiler_magic.seam.gauges import GpuMemory
 
 
 def of_each_gpu() -> list[tuple[int, GpuMemory]]:
-    """Those on which torch holds any, with CUDA's number for each."""
+    """Return the counters of each GPU on which torch holds memory, with CUDA's number for it."""
     cuda = torch.cuda
     count = cuda.device_count() if cuda.is_initialized() else 0
     return [(gpu, _memory(gpu)) for gpu in range(count) if cuda.memory_reserved(gpu)]
 
 
 def empty_cache() -> None:
-    """It first waits for the work on every stream, whose results may be about to be read."""
+    """Empty the cache, after waiting for every stream, whose results are about to be read."""
     if gpus := of_each_gpu():
         for gpu, _ in gpus:
             torch.cuda.synchronize(gpu)
@@ -24,7 +24,7 @@ def empty_cache() -> None:
 
 
 def read_error(gpu: int) -> str | None:
-    """Why nothing can be read from this GPU any more, if that is so."""
+    """Return the error that keeps anything from being read from this GPU, if there is one."""
     try:
         if torch.cuda.is_initialized() and torch.cuda.memory_reserved(gpu):
             torch.empty(1, device=f"cuda:{gpu}").cpu()
@@ -34,12 +34,12 @@ def read_error(gpu: int) -> str | None:
 
 
 def fractions() -> dict[int, float]:
-    """The share of each GPU that torch may use, where it is limited."""
+    """Return the share that torch may use of each GPU on which it is limited."""
     cuda, found = torch.cuda, {}
     if cuda.is_initialized() and can_read_fractions():
         if torch.__version__ >= "2.14":
             found = {n: cuda.get_per_process_memory_fraction(n) for n in range(cuda.device_count())}
-        else:  # it may switch to the GPU that it is asked about, which makes a context there
+        else:  # Older versions switch to the GPU that is asked about, and make a context there.
             for gpu in cuda_driver.gpus_in_use():
                 with cuda.device(gpu):
                     found[gpu] = cuda.get_per_process_memory_fraction(gpu)

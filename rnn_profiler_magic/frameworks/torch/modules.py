@@ -29,7 +29,7 @@ def walk(model: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def is_keras(module: Any) -> bool:
-    """On torch, Keras's layers are modules too."""
+    """Say whether this is a Keras layer, since those are modules too when Keras runs on torch."""
     return any(cls.__module__.startswith("keras.") for cls in type(module).__mro__)
 
 
@@ -38,7 +38,7 @@ def is_compiled(module: Any) -> bool:
 
 
 def describe(path: str, module: Any) -> LayerFacts | None:
-    """None unless it is recurrent."""
+    """Return the facts of a recurrent module, or None for any other."""
     cls = type(module)
     if isinstance(module, torch.jit.RecursiveScriptModule):
         name = kind = module.original_name
@@ -63,7 +63,7 @@ def describe(path: str, module: Any) -> LayerFacts | None:
 
 
 def holder_of(module: Any) -> Any:
-    """The outermost module with a method, such as `training_step`, that is calling this one."""
+    """Find the model that this module is part of, such as one whose `training_step` calls it."""
     for variables in _callers(lambda name: True):
         holder: Any = variables.get("self")
         if issubclass(type(holder), torch.nn.Module) and any(x is module for x in holder.modules()):
@@ -72,7 +72,7 @@ def holder_of(module: Any) -> Any:
 
 
 def _variable_holding(module: Any) -> Any:
-    """The largest of the notebook's models that has this module as a part."""
+    """Return the largest of the notebook's models that contains this module."""
     models = (
         x
         for x in vars(sys.modules["__main__"]).copy().values()
@@ -83,7 +83,7 @@ def _variable_holding(module: Any) -> Any:
 
 
 def name_of(obj: Any) -> str | None:
-    """In the notebook, or else in one of the user's functions that is under way."""
+    """Name a variable that holds this, in the notebook or in a running function of the user's."""
     local = (
         name
         for variables in _callers(is_users)

@@ -1,4 +1,4 @@
-"""A few steps under torch's profiler, with a named range around each layer or module."""
+"""Runs a few steps under torch's profiler, with a named range around each layer or module."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class TorchOpSession:
 
 
 def _stop_and_detach(profile: Any) -> None:
-    """Kineto leaves CUPTI attached unless it is told otherwise, which slows every later launch."""
+    """Stop the profile and detach CUPTI, which would otherwise slow every later launch."""
     global _detached_at
     is_safe = torch.cuda.is_initialized() and Version(torch.version.cuda or "0") >= _SAFE_TO_DETACH
     is_ours = is_safe and "TEARDOWN_CUPTI" not in os.environ
@@ -91,7 +91,7 @@ def _stop_and_detach(profile: Any) -> None:
 
 
 def _wait_until_detached() -> None:
-    """Kineto detaches on another thread, during a later call of CUDA.
+    """Give Kineto time to detach. It does so on another thread, during a later call of CUDA.
 
     A profile that starts before that loses its kernels, or crashes. Nothing tells when it is done.
     """
@@ -111,7 +111,7 @@ def _kernel_spans(events: Any) -> list[tuple[float, float]]:
 
 
 def _place(event: Any) -> tuple[str, int | None]:
-    """The layers around an event, and the forward op's number if it is part of a backward one."""
+    """Return the layers around an event, and for a backward op its forward op's number."""
     names = []
     while event is not None:
         if event.name.startswith(_BACKWARD):

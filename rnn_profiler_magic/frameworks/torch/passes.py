@@ -27,7 +27,7 @@ class TorchPasses(Passes):
 
 
 def stop_borrowing(copy: Any) -> None:
-    """A copy's weight that was made from a large array still uses the original's memory."""
+    """Give a copy's weights their own memory. One made from a large array may still share it."""
     for tensor in (*copy.parameters(), *copy.buffers()):
         if not torch.nn.parameter.is_lazy(tensor) and not tensor.untyped_storage().resizable():
             tensor.data = tensor.data.clone()
@@ -46,7 +46,7 @@ def backward(outputs: Any, losses: Sequence[Any], weights: Sequence[Any]) -> Pas
 
 
 def readable(tensor: Any) -> Any:
-    """NumPy can take neither bfloat16 nor a sparse tensor."""
+    """Return a tensor that NumPy can read, which rules out bfloat16 and sparse ones."""
     dense = tensor.detach().to_dense()
     return dense.float() if dense.dtype == torch.bfloat16 else dense
 

@@ -13,8 +13,7 @@ from rnn_profiler_magic.frameworks.keras import model_tree
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import CallSigns, Flavour
 from rnn_profiler_magic.frameworks.keras.keras3.flavour import Keras3Editor, Keras3Gauges
 from rnn_profiler_magic.frameworks.keras.on_torch.dispatch import TorchDispatch
-from rnn_profiler_magic.frameworks.torch.devices import TorchDevices
-from rnn_profiler_magic.frameworks.torch.gauges import TorchGauges
+from rnn_profiler_magic.frameworks.torch.devices import TorchDevices, TorchGauges
 from rnn_profiler_magic.frameworks.torch.op_session import TorchOpSession
 from rnn_profiler_magic.frameworks.torch.passes import TorchPasses
 from rnn_profiler_magic.seam.op_session import OpProfile

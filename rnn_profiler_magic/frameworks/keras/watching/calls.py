@@ -21,7 +21,7 @@ from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.watching import fit_facts
 from rnn_profiler_magic.frameworks.keras.watching.compiled_functions import Compiled
 from rnn_profiler_magic.frameworks.keras.watching.subjects import (
-    KerasSubject,
+    WatchedKerasModel,
     one_batch,
     traced_batch,
 )
@@ -31,12 +31,13 @@ from rnn_profiler_magic.record.events import Way
 
 @dataclass
 class _Outer:
-    """The call that is under way."""
+    """Holds what is known of the outermost call while it runs."""
 
     compiled: Compiled | None = None
-    traced: list[tuple[Any, Any, bool]] = field(default_factory=list)  # layer, inputs, training
+    # Each is a layer, its inputs and `training`.
+    traced: list[tuple[Any, Any, bool]] = field(default_factory=list)
     depth: int = 0
-    series: Series | None = None  # if its batches are the steps
+    series: Series | None = None  # It is set if the call's batches count as steps.
     batch_began: float = 0.0
     rows_left: int = 0
     batch_size: int = 0
@@ -45,13 +46,13 @@ class _Outer:
 class KerasCalls:
     def __init__(self, recorder: Recorder, surveys: SurveyCache) -> None:
         self._recorder, self._surveys = recorder, surveys
-        self.watcher = CallWatcher[KerasSubject](
+        self.watcher = CallWatcher[WatchedKerasModel](
             recorder, "Calls outside fit were no longer watched"
         )
         self._safely = self.watcher.safely
-        self._known: list[KerasSubject] = []
+        self._known: list[WatchedKerasModel] = []
         self._compiled: weakref.WeakKeyDictionary[Any, Compiled] = weakref.WeakKeyDictionary()
-        self._stateless: dict[KerasSubject, tuple[Any, Data, bool]] = {}
+        self._stateless: dict[WatchedKerasModel, tuple[Any, Data, bool]] = {}
         self._steps = EagerSteps()
         self._outer: _Outer | None = None
 
@@ -78,7 +79,7 @@ class KerasCalls:
         return outputs
 
     def on_stateless_call(self, flavour: Flavour, proceed: Proceed) -> Any:
-        """JAX's way. It is surveyed after the cell, since by now a function is being traced."""
+        """Note a call in JAX's style. It is being traced, so it is surveyed after the cell."""
         args, options = proceed.args, proceed.keywords
         if self.watcher.is_outermost() and len(args) > 3:
             subject = self._safely(self._subject, flavour, args[0])
@@ -95,14 +96,14 @@ class KerasCalls:
         if not self.watcher.is_outermost():
             return proceed()
         x, data = given.get("x"), None
-        if self._is_new(args[0], way):  # a generator's error is the user's, so not `_safely`
+        if self._is_new(args[0], way):  # A generator's error is the user's, so it is not caught.
             is_one_batch = "batch" in way
             data = (
                 one_batch(x, given.get("y"))
                 if is_one_batch
                 else fit_facts.data_of(given)[0]._replace(name="data")
             )
-        if given.get("x") is not x:  # a generator, which looking at has replaced by an equal one
+        if given.get("x") is not x:  # Looking at a generator has replaced it by an equal one.
             x = given["x"]
             options = {**options, "x": x} if "x" in options else options
             proceed = functools.partial(
@@ -213,7 +214,7 @@ class KerasCalls:
         self,
         proceed: Proceed,
         outer: _Outer,
-        subject: KerasSubject | None,
+        subject: WatchedKerasModel | None,
         way: Way,
         trains: bool = False,
     ) -> tuple[Any, tuple[float, float]]:
@@ -239,9 +240,9 @@ class KerasCalls:
         finally:
             outer.depth -= 1
 
-    def _subject(self, flavour: Flavour, model: Any) -> KerasSubject:
+    def _subject(self, flavour: Flavour, model: Any) -> WatchedKerasModel:
         if (subject := self.watcher.known(model)) is None:
-            subject = KerasSubject(model, flavour, self._recorder, self._surveys)
+            subject = WatchedKerasModel(model, flavour, self._recorder, self._surveys)
             self.watcher.remember(model, subject)
             self._known += [subject] if subject.is_watched else []
         return subject

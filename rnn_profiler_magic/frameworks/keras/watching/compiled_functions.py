@@ -1,4 +1,4 @@
-"""One of the user's compiled functions. Its traces show which models it runs, and if it trains."""
+"""Follows one of the user's compiled functions. Its traces show what it runs, and if it trains."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.frameworks.keras.cudnn.surveying import Data
 from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.frameworks.keras.watching.subjects import (
-    KerasSubject,
+    WatchedKerasModel,
     one_batch,
     traced_batch,
 )
@@ -19,19 +19,19 @@ from rnn_profiler_magic.record.events import Way
 
 class Compiled:
     def __init__(
-        self, flavour: Flavour, subject_of: Callable[[Flavour, Any], KerasSubject]
+        self, flavour: Flavour, subject_of: Callable[[Flavour, Any], WatchedKerasModel]
     ) -> None:
         self._flavour, self._subject_of = flavour, subject_of
-        self.subjects: list[KerasSubject] = []  # the first gets the steps
+        self.subjects: list[WatchedKerasModel] = []  # The steps are booked to the first.
         self.is_new, self.trains = True, False
-        self._shapes: set[Any] | None = None  # under XLA, which compiles for each, traced or not
+        self._shapes: set[Any] | None = None  # XLA compiles for each shape, even without a trace.
 
     @property
     def way(self) -> Way:
         return "compiled step" if self.trains else "compiled call"
 
     def learn(self, function: Any, traced: Sequence[tuple[Any, Any, bool]], given: Any) -> None:
-        """`traced` has the outermost layers that it called, with their inputs and `training`."""
+        """Note its models. `traced` has each outermost layer, with its inputs and `training`."""
         flavour = self._flavour
         if self.is_new and flavour.calls.uses_xla(function):
             self._shapes = set()
@@ -72,7 +72,7 @@ class Compiled:
             steps.forward(call, outputs, self._flavour.calls.may_train())
 
     def _named_models(self, function: Any) -> list[tuple[Any, Any, bool]]:
-        """For a function that was traced before the cell, as it may be in the kernel."""
+        """Find the models in the source of a function that an earlier cell has already traced."""
         source = self._flavour.calls.source_of(function)
         names = getattr(getattr(source, "__code__", None), "co_names", ())
         named = [source, *(source.__globals__.get(name) for name in names)]
@@ -81,7 +81,7 @@ class Compiled:
 
 
 def _data_of(flavour: Flavour, inputs: Any, given: Any) -> Data:
-    """The real batch, where the function has passed one of its arguments on as it came."""
+    """Return the real batch if the function passed an argument on unchanged, or else its shape."""
     if hasattr(inputs, "shape") and flavour.calls.is_argument(inputs):
         alike = [
             x

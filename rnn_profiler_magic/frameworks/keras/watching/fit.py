@@ -1,4 +1,4 @@
-"""Drives the recorder from one call of Keras's fit."""
+"""Records one call of Keras's fit."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 
 
 class Fits:
-    """What the fits of one cell share."""
+    """Holds what the fits of one cell share."""
 
     def __init__(
         self, snapshots: CellSnapshots, on_captured: Callable[[CapturedFit], None]
@@ -38,7 +38,7 @@ class Fits:
         self.recorder, self.on_captured = snapshots.recorder, on_captured
         self.checkpointer, self.resumer = Checkpointer(snapshots), Resumer(snapshots)
         self.surveys = SurveyCache(self.recorder)
-        self.in_turn: Counter[str] = Counter()  # how many fits each turn of a loop has had
+        self.in_turn: Counter[str] = Counter()  # It counts the fits in each turn of a loop.
         self.op_profilers: weakref.WeakKeyDictionary[Any, OpProfiler] = weakref.WeakKeyDictionary()
 
     def close(self) -> None:
@@ -153,7 +153,7 @@ class Fit:
 
     def on_train_end(self, proceed: Callbacks, logs: Any = None) -> None:
         if not logs and (last := self._state.last_resumed_metrics()):
-            self._callbacks.on_train_end(last)  # resumed with no epoch left, so Keras has no logs
+            self._callbacks.on_train_end(last)  # No epoch was left to resume, so Keras has no logs.
         else:
             self._loop.between_epochs(proceed)
 

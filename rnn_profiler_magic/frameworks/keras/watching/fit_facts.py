@@ -1,4 +1,4 @@
-"""Reads a call of fit: its data, and what the record says about it."""
+"""Reads the data of a call of fit, and the facts that the record keeps about that call."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
 
 def data_of(given: dict[str, Any]) -> list[Data]:
-    """Training data first. A generator among the arguments is replaced by an equal one."""
+    """List the training data, then any validation data. A generator is replaced by an equal one."""
     peeked: list[Any] = []
     if inspect.isgenerator(given.get("x")):
         given["x"], peeked = feeds.peek(given["x"])
@@ -40,7 +40,7 @@ def data_of(given: dict[str, Any]) -> list[Data]:
 
 
 def number_of(model: Any) -> int:
-    """Names repeat after `clear_session`, and so does `id` after a model is freed."""
+    """Return the model's own number. Its name and its `id` may both be used again by others."""
     if model not in _numbers:
         _numbers[model] = new_model_number()
     return _numbers[model]
@@ -80,7 +80,7 @@ def describe(
 
 
 def with_stray_layers(flavour: Flavour, facts: FitStarted, survey: Survey) -> FitStarted:
-    """A model under a CPU scope still uses a GPU if one of its layers runs there."""
+    """Add the GPU to a fit under a CPU scope, if one of its layers runs there all the same."""
     if facts.gpus or not any(reasons.leaves_its_scope(survey, x) for x in survey.layers):
         return facts
     gpus = tuple(map(gpu_uuid, flavour.devices.last_resort_ordinals()))
@@ -88,7 +88,7 @@ def with_stray_layers(flavour: Flavour, facts: FitStarted, survey: Survey) -> Fi
 
 
 def not_finite(data: Data) -> tuple[str, ...] | None:
-    """Which of x and y hold NaN or infinity. None unless they are arrays."""
+    """Say which of x and y hold NaN or infinity. Return None unless they are arrays."""
 
     def is_finite(array: Any) -> bool:
         chunks = (nests.rows(array, start, start + 4096) for start in range(0, len(array), 4096))

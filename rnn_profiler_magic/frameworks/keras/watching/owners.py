@@ -15,9 +15,9 @@ _SUFFIX = re.compile(r"_\d+$")
 
 def of_model(model: Any) -> Owners:
     inner: dict[str, dict[str, str]] = collections.defaultdict(dict)
-    ends = {path for path, _ in model_tree.recurrent(model)}  # a cell counts as its layer
+    ends = {path for path, _ in model_tree.recurrent(model)}  # A cell counts as its layer.
     walked = list(model_tree.walk(model))
-    first_path = {id(layer): path for path, layer in walked}  # a shared layer has several
+    first_path = {id(layer): path for path, layer in walked}  # A shared layer has several.
     for path, layer in walked:
         inner[path] = {x.name: first_path[id(x)] for x in model_tree.children(layer)}
 

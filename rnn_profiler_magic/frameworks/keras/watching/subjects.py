@@ -1,4 +1,4 @@
-"""A Keras model that is run outside fit: its survey and its series, for each way that it is run."""
+"""Keeps a survey and a series for each way in which a Keras model is run outside fit."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from rnn_profiler_magic.record.events import FitStarted, Way
 from rnn_profiler_magic.record.layers import Survey
 
 
-class KerasSubject:
-    """It holds the model weakly, so that a loop of models frees each."""
+class WatchedKerasModel:
+    """Holds the model weakly, so that a loop which builds many models can free each one."""
 
     def __init__(
         self, model: Any, flavour: Flavour, recorder: Recorder, surveys: SurveyCache
@@ -43,7 +43,7 @@ class KerasSubject:
         return way in self._looks
 
     def look(self, way: Way, data: Data, is_training: bool, function: Any = None) -> None:
-        """At the first call in this way. `function` is the compiled one that made the call."""
+        """Survey the model at its first call in this way. `function` may have made the call."""
         model, began, flavour = self._model(), perf_counter(), self.flavour
         facts, survey = self._facts, None
         with faults.contained("The layers could not be checked", self._recorder.note):
@@ -74,7 +74,7 @@ class KerasSubject:
 
 
 def _in_context(survey: Survey, flavour: Flavour, way: Way, function: Any) -> Survey:
-    """What `compile` was told holds only for the model's own methods."""
+    """Correct the survey for a direct call, since `compile` affects only the model's methods."""
     if way not in ("direct call", "compiled call", "compiled step"):
         return survey
     uses_xla = function is not None and flavour.calls.uses_xla(function)
@@ -92,14 +92,14 @@ def one_batch(inputs: Any, targets: Any = None) -> Data:
 
 
 def traced_batch(inputs: Any) -> Data:
-    """Of which only the shapes are known."""
+    """Describe a batch that is being traced, and of which only the shapes are known."""
 
     def spec(tensor: Any) -> nests.Spec:
         dtype = getattr(tensor.dtype, "name", str(tensor.dtype))
         return nests.Spec((None, *tensor.shape[1:]), dtype)
 
     declared = None
-    with faults.expected():  # not all of them are tensors
+    with faults.expected():  # Some of the inputs may not be tensors.
         declared = (nests.map_nest(spec, inputs),)
     feed = Feed("data", "batch", declared=declared, batch_size=nests.rows_in(inputs) or None)
     return Data("data", feed)

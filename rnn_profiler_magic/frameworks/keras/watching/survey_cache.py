@@ -21,8 +21,8 @@ from rnn_profiler_magic.record.events import FitStarted, ModelNamed, Surveyed
 from rnn_profiler_magic.record.layers import Survey
 
 _FREE_REPEATS = 3
-_MOST_RENAMED = 200  # of a search that fits thousands of models
-_REPEAT_SHARE = 0.05  # of the cell's time, for repeats after those
+_MOST_RENAMED = 200  # A search may fit thousands of models.
+_REPEAT_SHARE = 0.05  # Any further repeats may take this share of the cell's time.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class _Earlier:
     found: Survey
     compiled_with: tuple[Any, ...]
     specs: Any
-    inputs: list[Callable[[], Any]]  # weak, and not by id(), which a later slice may reuse
+    inputs: list[Callable[[], Any]]  # They are weak references, as a later slice may reuse an id().
 
     @property
     def is_masked(self) -> bool:
@@ -54,13 +54,13 @@ class SurveyCache:
         self._announced: dict[int, Survey] = {}
 
     def announce(self, fit: int, facts: FitStarted, survey: Survey) -> None:
-        """A model's latest survey in the record is the one that holds for its next loop."""
+        """Record the survey if it has changed. The latest one holds for the model's next loop."""
         if self._announced.get(facts.model_number) != survey:
             self._announced[facts.model_number] = survey
             self._emit(Surveyed(self._now(), fit, facts.model, survey, facts.model_number))
 
     def rename_models(self) -> None:
-        """At the end of the cell, a function may have returned its model, or a loop moved on."""
+        """Record each model's name at the end of the cell, when other variables may hold it."""
         alive = {fit_facts.number_of(model): model for model in list(self._earlier)}
         for number, survey in list(self._announced.items())[-_MOST_RENAMED:]:
             expression = surveying.names_of(alive.get(number)).model
@@ -75,7 +75,7 @@ class SurveyCache:
         training: tuple[Feed, Any],
         is_training: bool = True,
     ) -> Survey:
-        """`training` is what `look_at` made of the first of `data`."""
+        """Return a survey that holds. `training` is what `look_at` made of the first of `data`."""
         dispatch = flavour.dispatch
         compiled_with = (
             *(getattr(model, name, None) for name in ("jit_compile", "run_eagerly")),
@@ -97,7 +97,7 @@ class SurveyCache:
         began = self._now()
         digest, known = None, self._plan.known_models
         if known is not None and specs is not None and not self._plan.is_retry:
-            with faults.expected():  # then it is surveyed in each cell
+            with faults.expected():  # Without a digest, it is surveyed in each cell.
                 context = (compiled_with, specs, training[0].target_specs())
                 digest = model_digest.of(flavour, model, context)
         if known and digest in known and _holds_for_any_data(known[digest].survey):
@@ -125,5 +125,5 @@ def _holds_for_any_data(survey: Survey) -> bool:
 def _weak(value: Any) -> Callable[[], Any]:
     try:
         return weakref.ref(value)
-    except TypeError:  # a list, which then counts as new data each time
+    except TypeError:  # It is a list, which then counts as new data each time.
         return lambda: None

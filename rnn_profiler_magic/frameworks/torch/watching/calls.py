@@ -29,7 +29,7 @@ from rnn_profiler_magic.frameworks.torch.objects import SCALER
 from rnn_profiler_magic.frameworks.torch.snapshots.plain_loops import TorchSnapshots
 from rnn_profiler_magic.frameworks.torch.watching import hooks
 from rnn_profiler_magic.frameworks.torch.watching.peers import PeerClock
-from rnn_profiler_magic.frameworks.torch.watching.subjects import Group, Setting, TorchModel
+from rnn_profiler_magic.frameworks.torch.watching.subjects import CellContext, Group, TorchModel
 from rnn_profiler_magic.record.events import Environment, WorkersStarted
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 
@@ -39,7 +39,7 @@ class TorchCalls:
         recorder, self._schedule = snapshots.recorder, snapshots.writer.schedule
         self._recorder, self._peers = recorder, PeerClock()
         self._snapshots = TorchSnapshots(snapshots, self._trained) if snapshots.are_taken else None
-        self._setting = Setting(recorder, self._peers)
+        self._context = CellContext(recorder, self._peers)
         self._steps = EagerSteps(self._take_input_wait, self._series_of_step)
         self._hooks = contextlib.ExitStack()
         self._watcher = CallWatcher[TorchModel](recorder, "torch was no longer watched")
@@ -47,11 +47,11 @@ class TorchCalls:
         self._has_switched_cudnn_off = False
         self._has_seen_a_model = False
         self._ignored: Any = WeakIdKeyDictionary()  # It is used as a set of modules.
-        self._optimizers: Any = WeakIdKeyDictionary()  # used as a set
+        self._optimizers: Any = WeakIdKeyDictionary()  # It is used as a set.
         self._groups: dict[frozenset[int], Group] = {}
-        self._group: Group | None = None  # of the latest step
-        self._called: set[sightings.Sighting] = set()  # since the last update
-        # Of the call that is under way.
+        self._group: Group | None = None  # It ran the latest step.
+        self._called: set[sightings.Sighting] = set()  # These were called since the last update.
+        # These describe the call that is under way.
         self._pass = self._rows = 0
         self._model: TorchModel | None = None
         self._began, self._has_gradients, self._has_entered = 0.0, False, False
@@ -86,7 +86,7 @@ class TorchCalls:
         self._steps.flush()
         if self._snapshots and error and not isinstance(error, SystemExit | ResumeRefused):
             self._snapshots.cell_failed(error)
-        for group in self._setting.groups:
+        for group in self._context.groups:
             group.series.end(is_finished=True)
 
     @contextlib.contextmanager
@@ -106,7 +106,7 @@ class TorchCalls:
             self._safely(self._call_begins, module)
         elif self._model is not None and self._model.is_replicated and not self._has_entered:
             self._has_entered = True
-            self._peers.waited_since(self._began)  # the wrapper has been sharing buffers
+            self._peers.waited_since(self._began)  # The wrapper has been sharing buffers.
         if session := self._session():
             session.enter(str(id(module)))
 
@@ -141,7 +141,7 @@ class TorchCalls:
             self._safely(self._step_ends, optimizer)
 
     def on_loader_start(self, proceed: Proceed) -> Any:
-        self._setting.loader_workers = proceed.args[0].num_workers
+        self._context.loader_workers = proceed.args[0].num_workers
         if self._snapshots and self._watcher.is_outermost():
             self._safely(self._snapshots.loader_starts)
         return self.on_batch_fetch(proceed)
@@ -149,7 +149,7 @@ class TorchCalls:
     def on_batch_fetch(self, proceed: Proceed) -> Any:
         if not self._watcher.is_outermost():
             return proceed()
-        self._safely(self._steps.flush)  # what has had no gradient by now was inference
+        self._safely(self._steps.flush)  # A call with no gradient by now was inference.
         began = perf_counter()
         try:
             return self._watcher.within(proceed)  # A dataset may call modules, or other loaders.
@@ -186,14 +186,14 @@ class TorchCalls:
             if group and self._has_gradients:
                 group.series.step_may_begin()
             elif group and group.session and group.session.is_open:
-                group.series.pause_steps()  # or validation would be in the op profile
+                group.series.pause_steps()  # This keeps validation out of the op profile.
         is_training = self._has_gradients or not steps.is_between_steps
         step = group.series.timer.step + 1 if group and is_training else 0
         self._recorder.beacon.set("training" if is_training else "predicting", 0, 0, step)
         self._model, self._rows, self._has_entered, self._began = model, 0, False, perf_counter()
 
     def _model_of(self, module: Any) -> TorchModel | None:
-        """None for a loss, for Keras's layers, and in a DataLoader's worker."""
+        """Find its model. A loss, a Keras layer and a call in a DataLoader's worker have none."""
         if next(module.parameters(), None) is None or os.getpid() != self._pid:
             return None
         holder = modules.holder_of(module)
@@ -204,7 +204,7 @@ class TorchCalls:
                 self._has_seen_a_model = True
                 versions = {"torch": str(torch.__version__), **TorchDevices().cuda_versions()}
                 self._recorder.emit(Environment(self._recorder.now(), versions))
-            model = self._watcher.remember(holder, TorchModel(holder, self._setting))
+            model = self._watcher.remember(holder, TorchModel(holder, self._context))
             model.is_replicated = self._peers.follow(holder)
         return self._watcher.remember(module, model)
 
@@ -231,7 +231,7 @@ class TorchCalls:
         loss, self._unscaled_loss = self._unscaled_loss, None
         if call.func.__name__ == "backward":
             self._steps.gradient(nests.scalar(call.args[:1]) if loss is None else loss)
-        elif not call.keywords.get("create_graph"):  # else its backward is still to come
+        elif not call.keywords.get("create_graph"):  # With a graph, backward is still to come.
             self._steps.gradient(None)
 
     def _step_ends(self, optimizer: Any) -> None:
@@ -248,7 +248,7 @@ class TorchCalls:
     def _series_of_step(self, models: list[TorchModel], main: TorchModel) -> Series:
         key = frozenset(x.number for x in models if x.has_recurrent_layers or x is main)
         if (group := self._groups.get(key)) is None:
-            group = Group(list(dict.fromkeys([main, *models])), "eager step", self._setting)
+            group = Group(list(dict.fromkeys([main, *models])), "eager step", self._context)
             self._groups[key] = group
             if self._snapshots:
                 self._schedule.expect(sum(x.parameters for x in group.models))
@@ -260,6 +260,6 @@ class TorchCalls:
         return group.series
 
     def _trained(self) -> tuple[list[Any], list[Any]]:
-        """The models of all steps so far that are still alive, and their optimizers."""
+        """Return the live models of all steps so far, and their optimizers."""
         models = {x.number: x.module() for group in self._groups.values() for x in group.models}
         return [x for x in models.values() if x is not None], list(self._optimizers)

@@ -32,7 +32,7 @@ def on_modules(
     options = {"with_kwargs", "always_call"} & inspect.signature(register).parameters.keys()
     with contextlib.ExitStack() as stack:
         if has_any := getattr(torch_module, "_has_any_global_hook", None):
-            # Or torch.compile would warn the user of our hooks.
+            # Otherwise torch.compile would warn the user about our hooks.
             answer = functools.partial(bool, bool(has_any()))
             stack.enter_context(patched(torch_module, "_has_any_global_hook", answer))
         stack.enter_context(torch_module.register_module_forward_pre_hook(before))

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from rnn_profiler_magic.capture.call_watcher import CallWatcher, Proceed
-from rnn_profiler_magic.frameworks.torch.gauges import TorchGauges
+from rnn_profiler_magic.frameworks.torch.devices import TorchGauges
 
 _COLLECTIVES = (
     *("all_reduce", "all_gather", "all_gather_object", "all_gather_into_tensor", "all_to_all"),
@@ -41,7 +41,7 @@ class PeerClock(TorchGauges):
         self._hooks.close()
 
     def follow(self, model: Any) -> bool:
-        """Whether the model's gradients are averaged between ranks."""
+        """Say whether the model's gradients are averaged between ranks, and if so time them."""
         if self._waited_s is None or not isinstance(
             model, torch.nn.parallel.DistributedDataParallel
         ):
@@ -54,7 +54,7 @@ class PeerClock(TorchGauges):
         return True
 
     def backward_ended(self) -> None:
-        """What follows the last gradient is the wait for their average."""
+        """Count the time since the last gradient, which was spent waiting for the average."""
         if self._last_gradient_at:
             self.waited_since(self._last_gradient_at)
             self._last_gradient_at = 0.0

@@ -1,4 +1,4 @@
-"""Plain torch models as the record knows them: alone in inference, and together in a step."""
+"""Describes torch models for the record: each alone in inference, and together in a step."""
 
 from __future__ import annotations
 
@@ -27,27 +27,27 @@ from rnn_profiler_magic.seam.gauges import Gauges
 
 
 @dataclasses.dataclass
-class Setting:
-    """What the models of one cell share."""
+class CellContext:
+    """Holds what the models of one cell share."""
 
     recorder: Recorder
     gauges: Gauges
     groups: list[Group] = dataclasses.field(default_factory=list)
-    loader_workers: int | None = None  # of the DataLoader that was last begun
+    loader_workers: int | None = None  # This is of the DataLoader that started last.
 
 
 class TorchModel:
-    """It holds the model weakly, so that a loop of models frees each."""
+    """Holds the model weakly, so that a loop which builds many models can free each one."""
 
-    def __init__(self, model: Any, setting: Setting) -> None:
+    def __init__(self, model: Any, context: CellContext) -> None:
         self.module: Callable[[], Any] = weakref.ref(model)
-        self._setting = setting
+        self._context = context
         self.variable = modules.name_of(model)
         self.names = Names(self.variable or expressions.leading_to(model) or Names().model)
         self.name = self.variable or type(model).__name__
         self.number = new_model_number()
         self.paths = {id(x): path for path, x in modules.walk(model, self.name)}
-        # With gradients, and without.
+        # Calls with gradients and calls without them are judged apart.
         self.sightings = {x: sightings.of_model(model, self.name) for x in (True, False)}
         self.has_recurrent_layers = bool(self.sightings[True])
         self.is_replicated = False
@@ -64,17 +64,17 @@ class TorchModel:
         ]
 
     def series(self, way: Way) -> Series:
-        self._inference = self._inference or Group([self], way, self._setting)
+        self._inference = self._inference or Group([self], way, self._context)
         return self._inference.series
 
 
 class Group(Listener):
-    """The models that run in one series, such as an encoder and its decoder. The first leads."""
+    """Holds the models of one series, such as an encoder and its decoder. The first names it."""
 
-    def __init__(self, models: list[TorchModel], way: Way, setting: Setting) -> None:
+    def __init__(self, models: list[TorchModel], way: Way, context: CellContext) -> None:
         self.models = models
         self.session: TorchOpSession | None = None
-        self._recorder, lead = setting.recorder, models[0]
+        self._recorder, lead = context.recorder, models[0]
         self._seen = [each for model in models for each in model.seen(way == "eager step")]
         gpus = tuple(map(gpu_uuid, sorted({gpu for model in models for gpu in model.gpus})))
         self._facts = FitStarted(
@@ -83,8 +83,8 @@ class Group(Listener):
             model=" and ".join(x.name for x in models if x.has_recurrent_layers) or lead.name,
             model_number=lead.number,
             way=way,
-            data_kind="unknown" if setting.loader_workers is None else "loader",
-            prefetches=None if setting.loader_workers is None else setting.loader_workers > 0,
+            data_kind="unknown" if context.loader_workers is None else "loader",
+            prefetches=None if context.loader_workers is None else context.loader_workers > 0,
             parameters=sum(model.parameters for model in models),
             gpus=gpus,
             why_no_gpu=None if gpus else _why_no_gpu(lead),
@@ -92,9 +92,9 @@ class Group(Listener):
         )
         self._announced: Survey | None = None
         self._announce()
-        self.series = Series(self._recorder, setting.gauges, self._facts)
+        self.series = Series(self._recorder, context.gauges, self._facts)
         self.series.listeners.append(self)
-        setting.groups.append(self)
+        context.groups.append(self)
 
     def op_profiler(self) -> OpProfiler:
         wanted = self._recorder.plan.op_profile_steps
@@ -125,7 +125,7 @@ class Group(Listener):
         return self.session
 
     def _owners(self) -> Owners:
-        """A range is named by its module's `id`. What a model does between its modules has none."""
+        """Map the profiler's ranges, which are named by a module's `id`, to the modules' paths."""
         paths = {
             str(key): path
             for model in self.models
