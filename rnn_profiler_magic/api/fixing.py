@@ -1,4 +1,4 @@
-"""From a model that falls back to one that gets cuDNN."""
+"""Provides `fix`, which gives a Keras model cuDNN, and `pad_right`, which prepares its data."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ class Skipped:
 
 
 class Fix(Displayable):
-    """A new `model`, the edits `applied`, the layers `skipped`, and the `max_difference`."""
+    """What `fix` returns: the new `model`, and `applied`, `skipped` and `max_difference`.
+
+    `applied` lists the edits, `skipped` the layers that still fall back, and `max_difference` is
+    how far the predictions moved.
+    """
 
     def __init__(self, fixed: fixing.Fixed, before: Survey) -> None:
         self.model = fixed.model
@@ -71,7 +75,7 @@ def fix(model: Any, data: Any = None, *, change_maths: bool = False) -> Fix:
 
 
 def pad_right(x: Any, value: Any = 0) -> Any:
-    """A copy of a padded array with each row's padding moved to its end. The order is kept.
+    """Return a copy of a padded array with each row's padding moved to its end, keeping the order.
 
     `x` is (rows, timesteps) or (rows, timesteps, features...), and a timestep is padding if all of
     it equals `value`. Given a tuple, as in `x, y = pad_right((x, y))`, the others move with `x`.

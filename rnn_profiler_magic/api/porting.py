@@ -1,4 +1,4 @@
-"""A copy of a model that needs no GPU."""
+"""Provides `portable`, which copies a Keras model so that it needs no GPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rnn_profiler_magic.frameworks.keras.fix import porting
 
 @own_work.unwatched()
 def portable(model: Any) -> Any:
-    """A model that predicts without a GPU what this one does with one, and has no cuDNN op in it.
+    """Return a copy with no cuDNN op, which predicts without a GPU what the model does with one.
 
     Legacy CuDNNLSTM and CuDNNGRU layers become LSTM and GRU, with their weights converted.
     The model that you pass is not changed, and shares no weights with the copy.

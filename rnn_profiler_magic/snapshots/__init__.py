@@ -1,1 +1,1 @@
-"""Snapshots of a fit: when to take one, the file, and resuming from it."""
+"""Decides when to take a snapshot of training, writes it, and finds the one to resume from."""

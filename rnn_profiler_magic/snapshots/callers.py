@@ -1,4 +1,4 @@
-"""The user's own `for` loops that a call comes from, also those inside functions."""
+"""Finds the user's `for` loops around the present call, including those inside functions."""
 
 from __future__ import annotations
 
@@ -19,21 +19,24 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Caller(NamedTuple):
+    """A frame of the user's code, and the line that it is running."""
+
     frame: types.FrameType
     line: int
 
     def enclosing(self) -> tuple[Any, ...]:
-        """The nodes around its line, within its function, from the outside in."""
+        """Return the syntax nodes around this line within its function, outermost first."""
         return _enclosing("".join(linecache.getlines(self.frame.f_code.co_filename)), self.line)
 
 
 def users(frames: Iterable[tuple[types.FrameType, int]] | None = None) -> list[Caller]:
-    """The outermost comes first. By default they are those of the present call."""
+    """Return the frames that run the user's code, outermost first. The default is the stack."""
     frames = frames or reversed(list(traceback.walk_stack(sys._getframe())))
     return [Caller(*x) for x in frames if is_users(x[0].f_globals.get("__name__"))]
 
 
 def loop_variables(callers: list[Caller]) -> Iterator[tuple[Caller, str]]:
+    """Yield the name of each loop variable that has a value, outermost first."""
     for caller in callers:
         for node in caller.enclosing():
             loops = node.generators if isinstance(node, _COMPREHENSIONS) else [node]
@@ -54,7 +57,7 @@ def innermost_targets(callers: list[Caller]) -> list[tuple[types.FrameType, str]
 
 
 def turn() -> str:
-    """Such as "rate = 0.5, epoch = 3". It is empty outside any loop."""
+    """Describe the loops around this call, as in "rate = 0.5, epoch = 3", or return ""."""
     variables = loop_variables(users())
     return ", ".join(f"{name} = {digests.of_item(x.frame.f_locals[name])}" for x, name in variables)
 

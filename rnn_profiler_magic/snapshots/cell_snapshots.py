@@ -1,4 +1,4 @@
-"""What all the snapshots of one cell share: the writer, and the choice of a run to resume."""
+"""Holds what all the snapshots of one cell share: the writer, and the run to resume."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _AFTER_A_REFUSAL = " Nothing was loaded. Remove --resume to train without it"
 
 
 def refusal(path: str, why: str, other_way: str = "") -> ResumeRefused:
+    """Return the error for a snapshot that cannot be used. `why` follows "the snapshot PATH"."""
     return ResumeRefused(f"the snapshot {path} {why}.{_AFTER_A_REFUSAL}{other_way}.")
 
 
@@ -44,11 +45,11 @@ def check_version(saved: int, newest: int) -> None:
 class CellSnapshots:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.writer = recorder, Writer(recorder)
-        self.is_in_a_loop = False  # of the cell's own, which takes snapshots between its turns
-        self.is_in_a_trainer = False  # of Lightning, which takes its own
+        self.is_in_a_loop = False  # A loop of the cell is running, and takes its own snapshots.
+        self.is_in_a_trainer = False  # Lightning's fit is running, and takes its own snapshots.
         self.has_kept_a_failure = False
         self.resumed_folder: Path | None = None
-        self.used: set[str] = set()  # the names of those that are not to be loaded again
+        self.used: set[str] = set()  # These files have been resumed, and are not loaded again.
         self._has_refused = False
 
     @property
@@ -57,14 +58,17 @@ class CellSnapshots:
 
     @property
     def may_start_over(self) -> bool:
-        """Whether a snapshot that does not fit is passed over, instead of ending the cell."""
+        """True if a snapshot that does not fit is ignored, instead of ending the cell."""
         return self.recorder.plan.is_retry or self.resumed_folder is not None
 
     def path_of(self, name: str) -> str:
         return str(Path(self.recorder.plan.run_folder or "", name))
 
     def candidates(self, names: Sequence[str]) -> list[list[str]]:
-        """The snapshots with these names, run by run. Once a run is resumed, only its own count."""
+        """Return the paths of the snapshots with these names, grouped by run.
+
+        Once a run has been resumed, only that run's snapshots are returned.
+        """
         runs: dict[Path, list[str]] = {}
         for path in map(Path, self.recorder.plan.resume_from):
             is_wanted = path.name in names and path.name not in self.used
@@ -73,7 +77,10 @@ class CellSnapshots:
         return [sorted(each, key=lambda x: names.index(Path(x).name)) for each in runs.values()]
 
     def first_that_fits(self, names: Sequence[str], attempt: Callable[[list[str]], T]) -> T | None:
-        """`attempt` raises ResumeRefused for a run that is not this one's."""
+        """Call `attempt` with each run's snapshots, and return the first result.
+
+        `attempt` raises ResumeRefused for snapshots that come from a different training run.
+        """
         refusals: list[ResumeRefused] = []
         for paths in self.candidates(names):
             try:
@@ -95,11 +102,12 @@ class CellSnapshots:
         self.pass_over(refused)
 
     def pass_over(self, refused: ResumeRefused) -> None:
-        self.recorder.note(f"A snapshot was passed over: {refused}".partition(_AFTER_A_REFUSAL)[0])
+        self.recorder.note(f"A snapshot was ignored: {refused}".partition(_AFTER_A_REFUSAL)[0])
 
     def objection(
         self, path: str, saved: Sequence[origin.Origin], own: origin.Origin
     ) -> str | None:
+        """Say why the snapshot does not fit a run that starts in `own`, or return None."""
         if Path(path).parent == self.resumed_folder:
             return None
         return origin.objection(saved, own, path in self.recorder.plan.surely_own)
@@ -109,7 +117,7 @@ class CellSnapshots:
         self.recorder.emit(dataclasses.replace(event, time_s=self.recorder.now()))
 
     def carry_over(self, snapshot: Path) -> None:
-        """Copy it into this run's folder, which must hold all that a further resume needs."""
+        """Copy a resumed snapshot into this run's folder, so that this run can be resumed too."""
         if self.are_taken and (own := self.path_of(snapshot.name)) != str(snapshot):
             with faults.expected():
                 copy = functools.partial(write_whole, own, snapshot.read_bytes())
@@ -117,7 +125,7 @@ class CellSnapshots:
 
     @contextlib.contextmanager
     def own_work(self) -> Iterator[None]:
-        """Around taking a snapshot between two steps. A fault in it is only a note."""
+        """Wrap the taking of a snapshot between two steps. An error in it becomes a note."""
         recorder, began = self.recorder, time.perf_counter()
         consequence = "A snapshot could not be saved"
         if (loop := recorder.open_series) is not None:

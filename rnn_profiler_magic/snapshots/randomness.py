@@ -1,4 +1,4 @@
-"""The global random generators, on which the next epoch depends besides the weights."""
+"""Saves and restores the global random generators, on which the next epoch depends."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from rnn_profiler_magic.crossing import settings
 
 
 def read_generators() -> dict[str, Any]:
-    """As JSON can hold them."""
+    """Return the state of each global generator in a form that JSON can hold."""
     return {x.name: encoded(x.read()) for x in settings.current() if x.name.endswith("random")}
 
 
@@ -32,7 +32,7 @@ def encoded(value: Any) -> Any:
             return {"dict": {key: encoded(each) for key, each in value.items()}}
         case tuple():
             return list(map(encoded, value))
-    return None  # an object, such as TensorFlow's global generator
+    return None  # An object, such as TensorFlow's global generator, is left out.
 
 
 def decoded(value: Any) -> Any:

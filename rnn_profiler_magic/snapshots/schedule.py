@@ -1,4 +1,4 @@
-"""When a snapshot is due."""
+"""Decides when a snapshot is due."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _HOLDING_SHARE, _FIRST_HOLDING_SECONDS, _MOST_HOLDING_SECONDS = 0.003, 0.002, 0.
 
 
 class Schedule:
-    """Sooner at first, then once a period, and never at more than 1% of the training time."""
+    """Takes snapshots often at first, then once a period, within 1% of the training time."""
 
     def __init__(self, period_s: float) -> None:
         self._period_s = period_s
@@ -25,6 +25,7 @@ class Schedule:
         self._held_at, self._holding_s = self._began, _FIRST_HOLDING_SECONDS
 
     def expect(self, parameters: int) -> None:
+        """Estimate the cost of the first snapshot from the model's size."""
         if self._cost_s is None:
             size = 12 * parameters  # weights and two optimizer slots, in float32
             self._cost_s = _FIRST_GUESS_SECONDS + size / _GUESSED_BYTES_PER_SECOND
@@ -45,6 +46,7 @@ class Schedule:
         return self._period_s == 0 or cost_s <= _MAX_SHARE * (time.monotonic() - self._began)
 
     def can_hold_one(self) -> bool:
+        """True if a copy in memory is cheap enough to make now."""
         waited_s = time.monotonic() - max(self._held_at, self._last)
         return self._holding_s <= min(_MOST_HOLDING_SECONDS, waited_s * _HOLDING_SHARE)
 
@@ -67,7 +69,7 @@ class Schedule:
             self._spent_s += cost_s
 
     def postpone(self) -> None:
-        """Count the time to the next one from now."""
+        """Restart the wait for the next snapshot."""
         self._last = time.monotonic()
 
     def done(self, cost_s: float) -> None:

@@ -1,4 +1,4 @@
-"""Gets snapshots onto the drive, on a schedule, without holding training up."""
+"""Writes snapshots to the drive in a thread, so that a slow drive does not hold training up."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ TORCH_FILE = "snapshot.pt"
 FIT_FILES = (KERAS_FILE, LIGHTNING_FILE)  # --resume loads these into a call of fit.
 LOADED_BY_HAND = (TORCH_FILE,)  # The user loads these, because their loop cannot be resumed.
 
-_WRITING_SECONDS = 0.25  # on a slower drive, training goes on while the snapshot is written
-_LAST_WRITING_SECONDS = 15  # less than a cell gets to wind up after its timeout
+_WRITING_SECONDS = 0.25  # Training waits this long for a write, and then goes on.
+_LAST_WRITING_SECONDS = 15  # This is less than the time a cell gets to stop after its timeout.
 
 
 def loop_file_name(digest: str) -> str:
@@ -52,6 +52,7 @@ class Writer:
             take(False)
 
     def write(self, to_drive: Callable[[], object], saved: SnapshotSaved | None) -> None:
+        """Run `to_drive` after any earlier write, and record `saved` if it succeeds."""
         self._thread = own_work.in_background(
             functools.partial(self._write, to_drive, saved, self._thread)
         )
@@ -80,7 +81,7 @@ class Writer:
 
 
 def write_whole(path: str, *parts: bytes | memoryview, partial: str | None = None) -> None:
-    """The file is the old one or the new one, whenever the process dies."""
+    """Replace a file atomically, so that a crash leaves either the old file or the new one."""
     partial = partial or f"{path}.partial"
     try:
         with open(partial, "wb") as output:
@@ -94,7 +95,10 @@ def write_whole(path: str, *parts: bytes | memoryview, partial: str | None = Non
 
 
 def _waited_for(writer: threading.Thread) -> bool:
-    """An interrupt ends the wait. Unanswered, it would get the child killed."""
+    """Wait for the thread, and return whether it has finished.
+
+    An interrupt ends the wait, because a child that ignored it would be killed.
+    """
     deadline, interrupted = time.monotonic() + _LAST_WRITING_SECONDS, threading.Event()
     with interrupts.handled_by(interrupted.set):
         while writer.is_alive() and not interrupted.is_set() and time.monotonic() < deadline:

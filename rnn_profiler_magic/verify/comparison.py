@@ -21,14 +21,14 @@ class Compared:
     pairing: Pairing
     outputs: Difference
     gradients: Difference
-    shapes: tuple[list[tuple[int, ...]], ...]  # of each model's outputs
+    shapes: tuple[list[tuple[int, ...]], ...]  # the shapes of each model's outputs
     dropout_rates: tuple[list[float], ...]
     timing: Timing | None  # None if a model cannot repeat its step
     cure: str | None  # an edit to the second model that was seen to make its outputs agree
 
 
 def compared(reference: Reference, second: Subject) -> Compared:
-    """Raises what the second model raises."""
+    """Compare the second model with the reference. Errors from the second model pass through."""
     first = reference.subject
     partners = pairing.paired(first.weights, second.weights)
     partners.hand_over()

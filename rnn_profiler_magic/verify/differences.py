@@ -9,8 +9,10 @@ import numpy as np
 
 from rnn_profiler_magic.verify.subject import Arrays
 
-_MARGIN = 10  # times the noise
-_MOST_NOISE = 0.2  # of the largest value, so that an unstable model does not equal every other
+_MARGIN = 10  # A difference is real if it is this many times the noise.
+# The noise allowed is at most this share of the largest value, or an unstable model would equal
+# every other.
+_MOST_NOISE = 0.2
 
 
 class Difference(NamedTuple):
@@ -28,7 +30,7 @@ def worst(*found: Difference) -> Difference:
 
 
 def between(old: Arrays, new: Arrays, nudged: Arrays, rounding: float) -> Difference:
-    """`nudged` is what the first model gave after its weights had been nudged."""
+    """Compare `new` with `old`. `nudged` is what the first model gave after `Subject.nudge`."""
     if old.keys() != new.keys():
         return Difference(np.inf, 0.0, "the number of outputs")
     largest = max(map(size, old.values()), default=0.0)
@@ -36,7 +38,7 @@ def between(old: Arrays, new: Arrays, nudged: Arrays, rounding: float) -> Differ
     allowed = {
         name: max(
             _MARGIN * rounding * size(array),
-            rounding * largest,  # an array that should be zero holds only others' rounding
+            rounding * largest,  # An array that should be zero holds only rounding errors.
             min(_MARGIN * noise[name], _MOST_NOISE * largest),
         )
         for name, array in old.items()
@@ -55,6 +57,7 @@ def gaps(old: Arrays, new: Arrays) -> dict[str, float]:
 
 
 def gap(old: Any, new: Any) -> float:
+    """Return the largest absolute difference, or infinity if the arrays cannot be compared."""
     if new is None or np.shape(old) != np.shape(new):
         return np.inf
     old, new = np.asarray(old, "float64"), np.asarray(new, "float64")
@@ -64,5 +67,6 @@ def gap(old: Any, new: Any) -> float:
 
 
 def size(array: Any) -> float:
+    """Return the largest finite absolute value."""
     values = np.abs(np.asarray(array, "float64"))
     return float(values[np.isfinite(values)].max(initial=0.0))

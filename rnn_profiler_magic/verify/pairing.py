@@ -1,4 +1,4 @@
-"""Finds, for each weight of one model, the weight that plays its part in another."""
+"""Finds, for each weight of one model, the corresponding weight of another."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BACKWARD = re.compile(r"reverse|back|(?<![a-z])(bwd?|rev)(?![a-z])", re.IGNOREC
 
 
 def _without_numbers(name: str) -> str:
-    """Keras numbers its layers as they are made, and a new module shifts torch's numbers."""
+    """Remove the numbers, which depend on the order in which layers or modules were made."""
     return re.sub(r"_?\d+", "", name)
 
 
@@ -38,8 +38,8 @@ _EVIDENCE: tuple[Key, ...] = (
 class Pairing:
     only_first: list[Weight]
     only_second: list[Weight]
-    pairs: dict[Weight, Weight] = field(default_factory=dict)  # the second's, by the first's
-    by_shape: list[Weight] = field(default_factory=list)  # those that nothing else spoke for
+    pairs: dict[Weight, Weight] = field(default_factory=dict)  # the second model's, by the first's
+    by_shape: list[Weight] = field(default_factory=list)  # the weights paired only by their shape
 
     def hand_over(self) -> None:
         """Give the second model the first's weights."""
@@ -66,7 +66,7 @@ class Pairing:
 
 
 def paired(first: Sequence[Weight], second: Sequence[Weight]) -> Pairing:
-    """Weights that are alike are taken in the order in which their models define them."""
+    """Pair the weights. Those that are alike are paired in the order of their definition."""
     pairing = Pairing(list(first), list(second))
     for key in _EVIDENCE:
         pairing._pair(key, needs_equal_counts=True)

@@ -1,4 +1,4 @@
-"""The first model's results and its own noise, against which a second model is judged."""
+"""Holds the first model's results and rounding noise, against which a second one is judged."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PENALTY = "the penalty of the regularizers"
 
 class Reference:
     def __init__(self, subject: Subject) -> None:
-        """Raises what the model raises, and ValueError if it gives nothing to compare."""
+        """Run the model. Its errors pass through, and ValueError means it has no finite output."""
         self.subject = subject
         self.result = subject.run(subject.inputs)
         outputs = self.result.named_outputs().values()
@@ -27,14 +27,17 @@ class Reference:
             weight.write(value)
 
     def of_outputs(self, new: Result) -> Difference:
-        """The penalty counts only if it differs, so that `largest` is in the outputs' units."""
+        """Compare the outputs. The penalty is reported only if it alone differs.
+
+        That keeps `largest` in the outputs' units wherever possible.
+        """
         results = (self.result, new, self._nudged)
         outputs = self._between(*(each.named_outputs() for each in results))
         penalty = self._between(*({PENALTY: each.penalty} for each in results))
         return penalty if outputs.is_noise and not penalty.is_noise else outputs
 
     def of_gradients(self, new: Result, pairing: Pairing) -> Difference:
-        """A weight that is frozen, unused or without a partner counts as a gradient of zero."""
+        """Compare the gradients. A weight that is frozen, unused or unpaired counts as zero."""
 
         def named(result: Result, partners: dict[Weight, Weight]) -> Arrays:
             found = {x: result.gradients.get(partners.get(x, x)) for x in weights}

@@ -1,4 +1,4 @@
-"""What the verifier needs of a model, whatever its framework."""
+"""Defines what the verifier needs of a model, whatever its framework."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from rnn_profiler_magic.seam.passes import Pass
 # TF32, which is as coarse as float16.
 _ROUNDING = {"float64": 1e-12, "float32": 1e-6, "float16": 5e-4, "bfloat16": 4e-3}
 
-Arrays = dict[str, Any]  # by the name that a message gives each
+Arrays = dict[str, Any]  # The keys are the names that messages use.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Weight:
-    name: str  # with the path to it, and unique in its model
-    role: str  # its kind of layer and its own name, which a cell and its layer agree on
+    name: str  # its full path, which is unique in its model
+    role: str  # its kind of layer and its own name, the same for a cell and its layer
     shape: tuple[int, ...]
     is_float: bool
     is_trainable: bool
@@ -35,18 +35,18 @@ class Weight:
 class Result(NamedTuple):
     outputs: Any  # NumPy arrays, nested as the model returns them
     penalty: Any
-    gradients: dict[Weight, Any]  # of the trainable weights that have an effect
+    gradients: dict[Weight, Any]  # only for the trainable weights that have an effect
 
     @classmethod
     def of(cls, found: Pass, trainable: Iterable[Weight]) -> Result:
-        pairs = zip(trainable, found.gradients, strict=False)  # there may be no gradients
+        pairs = zip(trainable, found.gradients, strict=False)  # There may be no gradients.
         gradients = {weight: nests.to_numpy(x) for weight, x in pairs if x is not None}
         outputs = nests.map_nest(nests.to_numpy, found.outputs)
         return cls(outputs, nests.to_numpy(found.penalty), gradients)
 
     def named_outputs(self) -> Arrays:
         outputs = self.outputs
-        if isinstance(outputs, dict):  # the order of its keys means nothing
+        if isinstance(outputs, dict):  # The order of the keys means nothing.
             outputs = {key: outputs[key] for key in sorted(outputs, key=str)}
         arrays = [x for x in nests.leaves(outputs) if x.dtype.kind not in "OSU"]
         if len(arrays) == 1:
@@ -64,14 +64,14 @@ class Subject(abc.ABC):
 
     @abc.abstractmethod
     def run(self, inputs: Any) -> Result:
-        """One pass in inference mode, so with dropout off."""
+        """Run one pass in inference mode, so with dropout off."""
 
     @abc.abstractmethod
     def step(self, inputs: Any) -> Callable[[], Pass]:
-        """The same pass and nothing else, for timing."""
+        """Return a function that runs the same pass and nothing else, for timing."""
 
     def suspects(self) -> dict[str, Callable[[], object]]:
-        """Common slips, by the edit that would mend each. Calling one makes that edit."""
+        """Return edits that mend common mistakes, by name. Calling one makes that edit."""
         return {}
 
     @contextlib.contextmanager

@@ -28,7 +28,7 @@ class Timing(NamedTuple):
 def interleaved(before: Step, after: Step) -> Timing:
     steps = (before, after)
     for step in steps:
-        _seconds(step, 1)  # to warm up
+        _seconds(step, 1)  # This warms the step up.
     repeats = [math.ceil(_ROUND_SECONDS / _seconds(step, 1)) for step in steps]
     times: tuple[list[float], list[float]] = ([], [])
     deadline = perf_counter() + _BUDGET_SECONDS
@@ -52,7 +52,7 @@ def _seconds(step: Step, repeats: int) -> float:
     began = perf_counter()
     for _ in range(repeats):
         found = step()
-    # A device works on after the call has returned. Reading a result waits for it.
+    # A GPU keeps working after the call has returned. Reading a result waits for it.
     results = nests.leaves(found.gradients) or nests.leaves(found.outputs)
     nests.to_numpy(min(results, key=lambda each: math.prod(each.shape)))
     return (perf_counter() - began) / repeats

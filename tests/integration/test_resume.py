@@ -56,7 +56,7 @@ def test_a_snapshot_is_private_loads_by_itself_and_fits_no_other_model_or_notebo
     before = kernel.eval(WEIGHTS)
     refused = kernel.attempt("%%rnnprofile --resume" + TRAIN)
     assert (refused.error, kernel.eval(WEIGHTS)) == ("ResumeRefused", before)
-    assert "of another model" in refused.traceback
+    assert "from a different model" in refused.traceback
 
     kernel.run("model = sequential(layers.GRU(3)); __vsc_ipynb_file__ = 'two.ipynb'")
     assert "there is no snapshot" in kernel.attempt("%%rnnprofile --resume" + TRAIN).traceback

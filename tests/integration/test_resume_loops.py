@@ -186,9 +186,13 @@ def test_other_work_is_refused_and_nothing_is_loaded(notebook):
         (
             TORCH.replace("manual_seed(0)", "manual_seed(1)"),
             LOOP,
-            "another seed: it was 0, and is 1",
+            "a different seed: it was 0, and is 1",
         ),
-        (TORCH.replace("x.sum(", "x.mean("), LOOP, "of other data: `loader.dataset.tensors`"),
+        (
+            TORCH.replace("x.sum(", "x.mean("),
+            LOOP,
+            "trained on different data: `loader.dataset.tensors`",
+        ),
         (
             TORCH.replace("LSTM", "GRU"),
             LOOP,
@@ -196,8 +200,8 @@ def test_other_work_is_refused_and_nothing_is_loaded(notebook):
         ),
         (TORCH.replace("(), 0.1)", "(), 0.2)"), LOOP, "which the loop itself changes"),
         (f"{TORCH}{LOOP}", LOOP, "has trained further"),
-        (TORCH, LOOP.replace("range(5)", "range(1, 5)"), "went through other values"),
-        (TORCH, LOOP.replace("range(5)", "range(2)"), "no turn follows"),
+        (TORCH, LOOP.replace("range(5)", "range(1, 5)"), "went through different values"),
+        (TORCH, LOOP.replace("range(5)", "range(2)"), "the loop now has no more"),
     ]:
         notebook.restart(setup)
         assert why in notebook.refusal(cell)
@@ -336,7 +340,7 @@ def test_a_sweep_goes_on_at_its_own_point_or_is_refused(kernel):
         notebook.begin(f"{KERAS}{GRID}rates = [0.25, 0.5, 0.125]")
         notebook.fail(cell, "abort", 8, 0)
         kernel.run("rates = [0.5, 0.125]")
-        assert "went through other values" in notebook.refusal(cell)
+        assert "went through different values" in notebook.refusal(cell)
         kernel.run("rates = [0.25, 0.5]")
         assert notebook.resume(cell) == [(8, 0), (8, 1), (8, 2)]
         found = "[(int(x.optimizer.iterations.numpy()), float(x.optimizer.learning_rate.numpy())) for x in models]"

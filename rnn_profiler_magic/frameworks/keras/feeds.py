@@ -22,7 +22,7 @@ def is_ragged(nest: Any) -> bool:
 
 
 def ragged_example(x: Any) -> Any:
-    """Two rows. Those of a dataset are made up, since reading it might change its order."""
+    """Return two rows. A dataset's are made up, since reading it might change its order."""
     if not hasattr(x, "element_spec"):
         return map_nest(lambda leaf: leaf[:2], x)
     tensorflow = sys.modules["tensorflow"]
@@ -37,7 +37,7 @@ def ragged_example(x: Any) -> Any:
 
 
 def for_keras(array: Any) -> Any:
-    """Keras 3 takes text only as a TensorFlow tensor."""
+    """Convert an array of text to a TensorFlow tensor, the only form in which Keras 3 takes it."""
     tensorflow = sys.modules.get("tensorflow")
     return tensorflow.constant(array) if tensorflow and array.dtype.kind in "OSU" else array
 
@@ -61,20 +61,20 @@ def kind_of(x: Any) -> str:
 
 
 def batch_count(sequence: Any) -> int:
-    """An endless PyDataset has no length."""
+    """Return the number of batches, or SAMPLE_BATCHES for an endless PyDataset."""
     has_length = hasattr(sequence, "__len__")
     return len(sequence) if has_length else getattr(sequence, "num_batches", None) or SAMPLE_BATCHES
 
 
 def peek(generator: Any) -> tuple[Any, list[Any]]:
-    """An equal generator, and its first batch. Keras would look at that batch now anyway."""
+    """Return an equivalent generator and its first batch, which Keras would fetch now anyway."""
     first = list(itertools.islice(generator, 1))
     return (batch for batch in itertools.chain(first, generator)), first
 
 
 @dataclass
 class Feed:
-    """All of the inputs, if they are in memory, or else a few batches of them."""
+    """The data of one call: all of it if it is in memory, or else a few batches."""
 
     name: str
     kind: str
@@ -88,7 +88,7 @@ class Feed:
 
     @classmethod
     def of(cls, name: str, x: Any, y: Any = None, batch_size: int | None = None) -> Feed:
-        """`x` must be a copy if it is a sequence."""
+        """Describe the data. If `x` is a sequence it must be a copy, since batches are read."""
         kind = kind_of(x)
         if kind == "arrays":
             return cls(name, kind, x, y, batch_size=batch_size or 32)
@@ -104,13 +104,16 @@ class Feed:
 
     @classmethod
     def of_batch(cls, name: str, x: Any, y: Any = None) -> Feed:
-        """One of many, so whatever it shows is a sample."""
+        """Describe one batch out of many, so that what it shows counts only as a sample."""
         feed = cls(name, "batch")
         feed.set_batches([(x,) if y is None else (x, y)])
         return feed
 
     def some_rows(self, count: int, including: Iterable[int] = ()) -> Any:
-        """Of the inputs: evenly spaced ones, or else the first batch with a row of `including`."""
+        """Return evenly spaced rows of the inputs, and those in `including`.
+
+        If the data comes in batches, return the first batch that has a row of `including`.
+        """
         if self.arrays is None:
             position = min(including, default=0) // (self.batch_size or 1)
             return (
@@ -130,7 +133,7 @@ class Feed:
             self.batch_size = len(leaves(self.batches[0])[0])
 
     def sample_more(self, x: Any) -> None:
-        """Called only where masks matter, since it costs the time of loading the batches."""
+        """Load more batches. This takes time, so it is called only where masks matter."""
         if x is None:
             return
         if self.kind == "sequence":
@@ -145,7 +148,7 @@ class Feed:
         return None if self.arrays is None else len(leaves(self.arrays)[0])
 
     def specs(self) -> Any:
-        """Of the inputs, with an open batch size."""
+        """Return the shapes and dtypes of the inputs, with None for the batch size."""
         if self.arrays is not None:
             return map_nest(lambda leaf: _spec(rows(leaf, 0, 1)), self.arrays)
         if self.declared is not None:

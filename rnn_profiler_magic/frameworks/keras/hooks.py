@@ -1,4 +1,4 @@
-"""Notes the choices that Keras makes while a model is built or compiled, and keeps no trace of."""
+"""Records choices that Keras makes, and then forgets, while a model is built or compiled."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.patching import wrapped
 from rnn_profiler_magic.frameworks.keras.flavours.choosing import is_keras3
 
+BUILT_UNDER = "_rnnprofile_device"
+
 
 def install(package: Any, patches: contextlib.ExitStack) -> None:
     _watch_builds(package, patches)
@@ -19,11 +21,12 @@ def install(package: Any, patches: contextlib.ExitStack) -> None:
         patches.enter_context(auto_xla.watch_compile(package))
 
 
-BUILT_UNDER = "_rnnprofile_device"
-
-
 def _watch_builds(keras: Any, patches: contextlib.ExitStack) -> None:
-    # Not `build`: each layer keeps its own, and could then not be pickled.
+    """Record the `tf.device` block in which each recurrent cell is built.
+
+    The only other sign of it is where the weights went, and without a GPU they all go to the CPU.
+    """
+    # Wrapping `build` would not do: each layer keeps its own, and could then not be pickled.
     for cell in (keras.layers.LSTMCell, keras.layers.GRUCell, keras.layers.SimpleRNNCell):
         patches.enter_context(wrapped(cell, "add_weight", _noting))
 

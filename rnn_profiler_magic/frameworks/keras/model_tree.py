@@ -13,7 +13,7 @@ _FAMILIES: dict[str, Family] = {"LSTM": "lstm", "GRU": "gru", "SimpleRNN": "simp
 
 
 def walk(model: Any) -> Iterator[tuple[str, Any]]:
-    """Each layer once, with the first path that leads to it."""
+    """Yield each layer once, with the first path that leads to it."""
     seen: set[int] = set()
 
     def visit(path: str, layer: Any) -> Iterator[tuple[str, Any]]:
@@ -31,7 +31,10 @@ def children(layer: Any) -> Sequence[Any]:
 
 
 def directions(layer: Any) -> list[Any]:
-    """Of a Bidirectional. Keras 2's also holds the layer that it was made from, unused."""
+    """Return the two layers of a Bidirectional, or [] for any other layer.
+
+    In Keras 2 it also holds the layer that it was made from, which never runs.
+    """
     if is_a(layer, "Bidirectional"):
         return [layer.forward_layer, layer.backward_layer]
     return []
@@ -42,12 +45,12 @@ def recurrent(model: Any) -> list[tuple[str, Any]]:
 
 
 def states(model: Any) -> list[Any]:
-    """The variables that its stateful layers carry from one call to the next."""
+    """Return the variables that the model's stateful layers carry from one call to the next."""
     return nests.leaves([list(x.states) for _, x in recurrent(model) if x.stateful and x.built])
 
 
 def weight_shapes(layer: Any) -> list[tuple[int, ...]]:
-    """Keras 2 lists lookup tables among the weights, and they have no shape."""
+    """Return the weights' shapes, leaving out the lookup tables that Keras 2 lists as weights."""
     return [tuple(weight.shape) for weight in layer.weights if hasattr(weight, "shape")]
 
 
@@ -81,7 +84,7 @@ def family(layer: Any) -> Family:
 
 
 def hidden_variables(model: Any) -> list[Any]:
-    """The seeds of dropout and the states of stateful layers, which a weights file leaves out."""
+    """Return the dropout seeds and the layers' states, which a weights file leaves out."""
     weights = set(map(id, model.weights))
     stateful = (x for _, x in recurrent(model) if x.stateful)
     found = [*model.variables, *nests.leaves([list(layer.states or ()) for layer in stateful])]

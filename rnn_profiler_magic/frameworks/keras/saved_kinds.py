@@ -19,7 +19,7 @@ _KERAS = ("keras", "tf_keras")
 
 
 class _Configured(Kind):
-    """One that the loop has made is made again from its config, as by `load_model`."""
+    """A Keras object. If the loop made it, it is rebuilt from its config, as by `load_model`."""
 
     bases: tuple[str, ...]
 
@@ -30,7 +30,8 @@ class _Configured(Kind):
         package = package_of(value, _KERAS, *self.bases) or "keras"
         facts = {"package": package, "config": _config(package, value) if is_new else None}
         if isinstance(self, KerasLayer) and value.built:
-            with faults.expected():  # then it can be resumed only where it is built already
+            # Without this, the layer resumes only where it is built already.
+            with faults.expected():
                 facts["build"] = json.loads(json.dumps(value.get_build_config()))
         return Dump(facts)
 
@@ -46,7 +47,7 @@ class _Configured(Kind):
         saving = sys.modules[dump.facts["package"]].saving
         try:
             return saving.deserialize_keras_object(json.loads(dump.facts["config"]), own)
-        except Exception as error:  # from the user's own classes too
+        except Exception as error:  # The user's own classes may raise anything.
             raise Unsupported(faults.handle(error, is_expected=True)) from None
 
 
@@ -54,7 +55,8 @@ def _config(package: str, value: Any) -> str | None:
     with faults.expected():
         if not any(type(layer).__name__ == "Lambda" for layer in _layers_of(value)):
             text = json.dumps(sys.modules[package].saving.serialize_keras_object(value))
-            return None if "__lambda__" in text else text  # that would be pickled code
+            # A lambda would be saved as pickled code.
+            return None if "__lambda__" in text else text
     return None
 
 
@@ -63,7 +65,7 @@ def _layers_of(value: Any) -> list[Any]:
 
 
 def _plain_attributes(value: Any) -> list[tuple[str, Any]]:
-    """Those that the user's own class may count with."""
+    """Return the public numbers of a layer of the user's own class, which may be counters."""
     own = vars(value).items() if is_users(type(value).__module__) else ()
     return [(k, v) for k, v in own if type(v) in (int, float) and k[0] != "_"]
 
@@ -127,7 +129,8 @@ class KerasOptimizer(_Configured):
         return [
             (VARIABLES, tuple(own)),
             ("(trains)", tuple(getattr(value, "_trainable_variables", ()))),
-            # A number, so that a rate which the user has changed since is told from a weight.
+            # The rate is saved as a number and not as a weight, so that the user's edit to it is
+            # seen.
             *([("learning_rate", float(nests.value_of(rate)))] if hasattr(rate, "assign") else ()),
         ]
 
@@ -147,7 +150,7 @@ class KerasOptimizer(_Configured):
 
 
 def _trained_by(optimizer: Any) -> list[Any]:
-    """Keras 2's optimizers keep no list of their variables, so their model is looked for."""
+    """Find an optimizer's variables through its model, since Keras 2 keeps no list of them."""
     for model in vars(sys.modules["__main__"]).values():
         if package_of(model, _KERAS, "Model") and model.optimizer is optimizer:
             return list(model.trainable_variables)

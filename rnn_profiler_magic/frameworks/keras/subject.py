@@ -1,4 +1,4 @@
-"""A copy of a Keras model, of any flavour, for the verifier to run."""
+"""Wraps a copy of a Keras model, of any flavour, for the verifier to run."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from rnn_profiler_magic.frameworks.keras.flavours.flavour import Flavour
 from rnn_profiler_magic.seam.passes import Pass
 from rnn_profiler_magic.verify.subject import Result, Subject, Weight, rounding_of
 
-_EAGER_TIMESTEPS = 16  # beyond this, tracing takes less time than it saves
+_EAGER_TIMESTEPS = 16  # With more timesteps, tracing takes less time than it saves.
 _DROPOUT = ("rate", "dropout", "recurrent_dropout")
 
 
 class KerasSubject(Subject):
-    """By default it runs on generic kernels, so that a result means the same on every machine.
+    """Runs on generic kernels by default, so that a result means the same on every machine.
 
     `as_on_cudnn` holds the paths of layers that are to treat padded timesteps as cuDNN does.
     `as_it_is` leaves the kernels and the compiling as the model has them, for timing.
@@ -50,7 +50,7 @@ class KerasSubject(Subject):
                 if path in as_on_cudnn:
                     vars(layer)["zero_output_for_mask"] = layer.return_sequences
             if not all(layer.built for _, layer in model_tree.walk(copy)):
-                with faults.expected():  # a pass will meet the error again
+                with faults.expected():  # A pass will raise the same error again.
                     copy(self.tensors(inputs))
         self.is_eager = bool(getattr(copy, "_run_eagerly", False)) or (
             not as_it_is and flavour.passes.has_quick_eager_mode and _is_brief(copy, inputs)
@@ -72,7 +72,7 @@ class KerasSubject(Subject):
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Each such block starts from the same random state, and leaves it as it was."""
+        """Start the block from a fixed random state, and restore the user's state afterwards."""
         with without_a_trace(self.flavour, self._as_it_is):
             if self._restarts:
                 self.flavour.passes.restart_random_ops()
@@ -86,7 +86,7 @@ class KerasSubject(Subject):
         return functools.partial(self._pass, self.tensors(inputs))
 
     def tensors(self, arrays: Any) -> Any:
-        """Converted as `fit` would convert them."""
+        """Convert the arrays to tensors as `fit` would."""
 
         def convert(array: Any) -> Any:
             if array.dtype.kind in "OSU":
@@ -99,14 +99,14 @@ class KerasSubject(Subject):
 
 @contextlib.contextmanager
 def without_a_trace(flavour: Flavour, may_use_cudnn: bool = False) -> Iterator[None]:
-    """For running a copy. TensorFlow would log that it is tracing yet another one."""
+    """Run a copy without side effects, and without TensorFlow's warnings about retracing."""
     kernels = contextlib.nullcontext() if may_use_cudnn else flavour.dispatch.without_cudnn()
     with sandbox.leaving_no_trace(), kernels, without_warnings_logged():
         yield
 
 
 def copy_of(flavour: Flavour, model: Any, may_use_cudnn: bool = False) -> Any:
-    """It has weights of its own, since a real call may change them."""
+    """Return a copy with weights of its own, since a real call may change them."""
     is_shared = functools.partial(Dispatch.is_shared_by_copies, flavour.dispatch)
     copy = sandbox.sealed_copy(model, is_shared)
     for _, layer in model_tree.recurrent(copy):
@@ -116,21 +116,24 @@ def copy_of(flavour: Flavour, model: Any, may_use_cudnn: bool = False) -> Any:
 
 
 def _is_brief(model: Any, inputs: Any) -> bool:
-    """An unrolled layer takes longer to trace than to run, however long the sequences are."""
+    """True if running eagerly is quicker than tracing, as it always is for an unrolled layer."""
     timesteps = max(nests.length_of(array.shape) for array in nests.leaves(inputs))
     is_unrolled = any(getattr(x, "unroll", False) for _, x in model_tree.recurrent(model))
     return is_unrolled or timesteps <= _EAGER_TIMESTEPS
 
 
 def _variables(layer: Any) -> list[Any]:
-    """Keras 2 lists lookup tables too, and raises an error for a part that was never built."""
+    """Return the layer's real variables.
+
+    Keras 2 lists lookup tables too, and raises an error for a part that was never built.
+    """
     with contextlib.suppress(ValueError):
         return [variable for variable in layer.variables if hasattr(variable, "assign")]
     return []
 
 
 def _weights(model: Any) -> dict[int, Weight]:
-    """By the `id` of each variable. Random seeds and carried states count as weights too."""
+    """Return the weights by the `id` of each variable, including seeds and carried states."""
     found: dict[int, Weight] = {}
     trainable, states = set(map(id, model.trainable_variables)), model_tree.states(model)
     owned = []

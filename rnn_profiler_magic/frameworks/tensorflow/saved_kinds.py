@@ -12,7 +12,7 @@ WITHOUT_EFFECT = ("tensorflow",)
 
 
 class TensorFlowHolder(Kind):
-    """Such as a `tf.function`, a checkpoint or a generator. It leads to variables and code."""
+    """An object that leads to variables and code, such as a `tf.function` or a checkpoint."""
 
     _LEADING_ON = ("python_function", "checkpoint", "save_counter", "state", "variables")
 

@@ -1,4 +1,7 @@
-"""How a snapshot of a loop holds torch's objects. Schedulers and scalers are ordinary ones."""
+"""Says how a snapshot of a loop holds torch's objects.
+
+Schedulers and scalers need no kind of their own. `snapshots/loops/kinds.py` explains the tuples.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,9 @@ _is_lazy = torch.nn.parameter.is_lazy
 
 
 def _bytes_of(tensor: Any) -> Any:
-    """A copy in NumPy, which lacks some of torch's dtypes."""
+    """Return a copy of the tensor's raw bytes, because NumPy lacks some of torch's dtypes."""
     if tensor.is_quantized or tensor.is_meta or tensor.is_nested:
-        raise Unsupported("it is no plain tensor")
+        raise Unsupported("it is a quantized, nested or meta tensor")
     dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
     copy = dense.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return copy.as_strided((copy.numel(),), (1,)).view(torch.uint8).numpy()
@@ -91,7 +94,7 @@ class TorchTensor(Kind):
         return value.detach()
 
     def is_reused(self, value: Any) -> bool:
-        return self.is_weight(value)  # any other may be a view of the data
+        return self.is_weight(value)  # Any other tensor may be a view of the data.
 
     def load(self, value: Any, dump: Dump) -> None:
         if dump.facts is None:
@@ -100,7 +103,7 @@ class TorchTensor(Kind):
         if _is_lazy(value):
             value.materialize(saved.shape)
         if (value.shape, value.dtype) == (saved.shape, saved.dtype):
-            value.data.copy_(saved)  # so that cuDNN's weights stay in one buffer
+            value.data.copy_(saved)  # Copying in place keeps cuDNN's weights in one buffer.
         else:
             value.data = saved.to(value.device)
 
@@ -108,7 +111,7 @@ class TorchTensor(Kind):
         setattr(value, name, part.to(value.device) if name == "grad" and part is not None else part)
 
     def remove(self, value: Any, name: Any) -> None:
-        """A tensor always has both of its parts."""
+        """Do nothing, because a tensor always has both of its parts."""
 
 
 class TorchModule(Kind):

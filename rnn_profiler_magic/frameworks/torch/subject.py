@@ -1,4 +1,4 @@
-"""A copy of a plain torch model, for the verifier to run."""
+"""Wraps a copy of a plain torch model, for the verifier to run."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _LAYER_ENDING = re.compile(r"_l\d+(_reverse)?$")  # `weight_ih_l0` is a cell's `
 
 class TorchSubject(Subject):
     def __init__(self, model: Any, batch: Any) -> None:
-        """Raises what the model raises for this batch."""
+        """Copy the model and call it once. Its errors for this batch pass through."""
         with sandbox.leaving_no_trace():
             self._model = copy = _copy_of(model)
             passes.stop_borrowing(copy)
             self.dropout_rates = sorted(filter(None, map(_dropout_rate, copy.modules())))
             _prepare(copy)
-            with self._keeping_attributes():  # lazy modules make their weights now
+            with self._keeping_attributes():  # Lazy modules make their weights now.
                 self.inputs = dry_run.call_once(copy, dry_run.as_tensors(batch, copy))
             tensors = [*copy.named_parameters(), *copy.named_buffers()]
             owners = dict(copy.named_modules(remove_duplicate=False))
@@ -44,7 +44,8 @@ class TorchSubject(Subject):
             return Result.of(self.step(inputs)(), (x for x in self.weights if x.is_trainable))
 
     def step(self, inputs: Any) -> Callable[[], Pass]:
-        args, options = dry_run.as_tensors(inputs, self._model)  # the model may write to them
+        # The model may write to its inputs.
+        args, options = dry_run.as_tensors(inputs, self._model)
 
         def step() -> Pass:
             with torch.enable_grad(), self._keeping_attributes():
@@ -65,7 +66,7 @@ class TorchSubject(Subject):
 
     @contextlib.contextmanager
     def _keeping_attributes(self) -> Iterator[None]:
-        """A model may keep its hidden state from one call to the next."""
+        """Restore the modules' attributes afterwards, since one may keep its hidden state there."""
         others = (LazyModuleMixin, torch.jit.ScriptModule)
         made = (x for x in self._model.modules() if not isinstance(x, others))
         holders = [own for module in made for own in (vars(module), module._buffers)]
@@ -79,12 +80,12 @@ class TorchSubject(Subject):
 
 
 def _copy_of(model: Any) -> Any:
-    """Only torch itself can copy compiled code."""
+    """Copy the model. A compiled one needs `deepcopy`, since only torch can copy its code."""
     parts = model.modules()
     if any(isinstance(x, torch.jit.ScriptModule) or modules.is_compiled(x) for x in parts):
         copy = deepcopy(model)
         for weight in copy.parameters():
-            if weight.grad_fn:  # a scripted module's copy would send its gradients to the original
+            if weight.grad_fn:  # A scripted module's copy would send its gradients to the original.
                 weight.detach_().requires_grad_()
         return copy
     return sandbox.sealed_copy(model, lambda obj: False)
@@ -95,7 +96,8 @@ def _prepare(copy: Any) -> None:
     for module in copy.modules():
         if isinstance(module, torch.nn.RNNBase) and next(module.parameters()).is_cuda:
             module.training, module.dropout = True, 0.0  # cuDNN refuses backward in eval mode
-        for name, value in list(vars(module).items()):  # a kept state may hang on a spent graph
+        # A kept state may belong to a graph that has been freed.
+        for name, value in list(vars(module).items()):
             parts = value if type(value) is tuple else (value,)
             if parts and all(isinstance(x, torch.Tensor) and x.grad_fn for x in parts):
                 cut = tuple(x.detach() for x in parts)
@@ -111,7 +113,8 @@ def _dropout_rate(module: Any) -> float:
 def _weight(owners: dict[str, Any], name: str, tensor: Any) -> Weight:
     path, _, own_name = name.rpartition(".")
     bases = (x.__name__ for x in type(owners[path]).__mro__ if x.__module__.startswith("torch."))
-    kind = getattr(owners[path], "original_name", None) or next(bases)  # of a scripted module
+    # A scripted module has an `original_name`.
+    kind = getattr(owners[path], "original_name", None) or next(bases)
     return Weight(
         name=name.replace("_orig_mod.", ""),
         role=f"{kind.removesuffix('Cell')} {_LAYER_ENDING.sub('', own_name)}",

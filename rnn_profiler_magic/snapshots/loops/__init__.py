@@ -1,4 +1,4 @@
-"""Snapshots between the turns of a cell's own `for` loops, for any framework.
+"""Takes snapshots between the turns (iterations) of a cell's `for` loops, for any framework.
 
 rewriting   puts hooks around each loop, which call
 turns       to take a snapshot between two turns, or to enter the loop at one

@@ -72,9 +72,9 @@ def _is_from(value: Any, packages: tuple[str, ...]) -> bool:
 
 
 def hides_its_state(value: Any) -> bool:
-    """Of an object that has no kind: whether the loop may change it where nothing can see."""
+    """True if the loop may change this object, which has no kind, in ways that cannot be read."""
     if isinstance(value, Iterator) and not hasattr(value, "write"):
-        return not getattr(value, "_persistent_workers", False)  # these start anew in each epoch
+        return not getattr(value, "_persistent_workers", False)  # These restart in each epoch.
     package = str(type(value).__module__).partition(".")[0]
     if package in sys.stdlib_module_names or _is_from(value, _WITHOUT_EFFECT) or _is_named(value):
         return False
@@ -83,6 +83,7 @@ def hides_its_state(value: Any) -> bool:
 
 
 def _is_named(value: Any) -> bool:
+    """True for a class, a module or a function."""
     return issubclass(type(value), type | types.ModuleType | types.FunctionType)
 
 
@@ -105,7 +106,7 @@ class Items(Kind):
 
 
 class Mapping(Kind):
-    """Its keys are wrapped in a tuple, so that they cannot be taken for an attribute."""
+    """A dict. Each key is wrapped in a tuple, so that it cannot be taken for an attribute."""
 
     def holds(self, value: Any) -> bool:
         return issubclass(type(value), dict)
@@ -141,7 +142,7 @@ class Array(Kind):
         return f"{value.shape} {digests.of_array(np.asarray(value))}"
 
     def is_reused(self, value: Any) -> bool:
-        return False  # it may be a view of the data
+        return False  # It may be a view of the data.
 
     def dump(self, value: Any, is_new: bool) -> Dump:
         if isinstance(value, np.ma.MaskedArray):
@@ -152,12 +153,12 @@ class Array(Kind):
         return dump.arrays[0].copy()
 
     def load(self, value: Any, dump: Dump) -> None:
-        if value.flags.writeable:  # else it is a view, which changes with its base
+        if value.flags.writeable:  # Otherwise it is a view, which changes with its base.
             value[...] = dump.arrays[0]
 
 
 def storable(array: Any) -> Any:
-    """A copy. Of objects, only plain values can be saved."""
+    """Return a copy of the array. Raise Unsupported if it holds objects other than plain values."""
     if array.dtype.hasobject and not ATOMS.issuperset(map(type, array.flat)):
         raise Unsupported("it holds objects")
     return np.array(array)
@@ -173,7 +174,7 @@ class Table(Kind):
         rows = value.iloc[:: 1 + len(value) // 4096]
         try:
             found = digests.of_array(sys.modules["pandas"].util.hash_pandas_object(rows).to_numpy())
-        except TypeError:  # its cells hold lists
+        except TypeError:  # Its cells hold lists.
             found = 0
         return f"{value.shape} {found}"
 
@@ -232,7 +233,10 @@ class RandomGenerator(Kind):
 
 
 class Code(Kind):
-    """It is never saved. The state that it refers to is, such as the model in a closure."""
+    """A function or class. It is not saved, but the state that it refers to is.
+
+    An example of such state is a model in a closure.
+    """
 
     _WRAPPERS = (types.MethodType, functools.partial, staticmethod, classmethod, property)
     _LEADING_ON = ("__self__", "__func__", "func", "args", "fget", "__wrapped__", "__defaults__")

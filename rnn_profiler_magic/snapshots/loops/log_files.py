@@ -1,4 +1,4 @@
-"""The text files that a loop adds to, and that the lines above it may empty when it is resumed."""
+"""Saves the text files that a loop writes, since the lines above it may empty them on a resume."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_BYTES = 4 * 2**20
 
 
 def read(namespace: Mapping[str, Any]) -> dict[str, str]:
-    """Of each variable that is a file open for writing, or one that was opened for appending."""
+    """Return the text of each file that a variable has open for writing, or had for appending."""
     found = {}
     for file in [x for x in namespace.values() if type(x) is io.TextIOWrapper]:
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
@@ -28,8 +28,8 @@ def read(namespace: Mapping[str, Any]) -> dict[str, str]:
 
 
 def complete(logs: dict[str, str], namespace: Mapping[str, Any]) -> None:
-    """Give back the end of each file that now has only its beginning. Nothing is ever removed."""
-    read(namespace)  # which flushes them
+    """Append the saved rest to each file that now has only its beginning. Nothing is removed."""
+    read(namespace)  # Reading flushes the files.
     for name, text in logs.items():
         with contextlib.suppress(OSError):
             present, saved = Path(name).read_bytes(), text.encode("latin-1")

@@ -1,4 +1,4 @@
-"""The file of a loop's snapshot: a zip of JSON and raw arrays. Nothing in it is pickled."""
+"""Reads and writes a loop's snapshot, which is a zip of JSON and raw arrays with no pickles."""
 
 from __future__ import annotations
 
@@ -22,14 +22,14 @@ VERSION = 1
 
 @dataclass(kw_only=True)
 class Snapshot:
-    turns: int  # that had finished
-    turn: str  # the next one, in words
-    items: str  # a digest of what the loop had gone through
-    next_item: str | None  # a digest of its arrays. None if the loop had ended
+    turns: int  # how many turns had finished
+    turn: str  # the next turn, in words
+    items: str  # a digest of the items that the loop had gone through
+    next_item: str | None  # a digest of the next item's arrays, or None if the loop had ended
     has_broken: bool
     within: list[int]  # the turns of the loops around it
     names: list[str]  # the variables that it holds, or knows to be undefined
-    start: StateTable  # as the outermost loop began
+    start: StateTable  # the state as the outermost loop began
     table: StateTable
     reordered: StateTable  # the long lists as the run left them, if it failed after shuffling them
     touched: dict[int, set[str]]  # the parts that the run changed later, before it failed
@@ -63,7 +63,7 @@ def _plain(value: Any, raw: Any) -> Any:
 
 def read(path: str) -> Snapshot:
     with reading(path):
-        with zipfile.ZipFile(path) as archive:  # which checks each member's CRC
+        with zipfile.ZipFile(path) as archive:  # Reading checks each member's CRC.
             fields = json.loads(archive.read("state.json"))
             raw = io.BytesIO(archive.read("arrays.bin"))
         check_version(fields.pop("version"), VERSION)

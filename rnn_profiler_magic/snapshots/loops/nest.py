@@ -1,4 +1,4 @@
-"""An outermost loop with those inside it. They share one start state, and one run to resume."""
+"""Captures and restores the state of an outermost loop and the loops inside it."""
 
 from __future__ import annotations
 
@@ -20,26 +20,28 @@ from rnn_profiler_magic.snapshots.loops.state import ROOT, State, StateTable, al
 
 
 class Nest:
+    """An outermost loop and its inner loops, which share one start state and one run to resume."""
+
     def __init__(self, site: LoopSite, snapshots: CellSnapshots, namespace: dict[str, Any]) -> None:
-        """Raises Unsupported if the loop reaches what no snapshot can hold."""
+        """Read the start state. Raise Unsupported if the loop uses what no snapshot can hold."""
         self._snapshots, self._namespace = snapshots, namespace
         self._code, stages = reach.of_loop(site.node)
         if self._code.everything:
-            raise Unsupported("it finds variables by `globals`, `eval` or `exec`")
+            raise Unsupported("it looks up variables with `globals`, `eval` or `exec`")
         self._reading = stages[:-1]
         self.start = State(namespace, self._reading).read()
-        # What the loop may only overwrite is not read, but it must be told from a new value.
+        # A variable that the loop only assigns is not read, but its old value must be recognized.
         only_bound = (self._code.binds - self.start.names) & namespace.keys()
         self._leftovers = {name: _held(namespace[name]) for name in only_bound}
         self.start_generators = randomness.read_generators()
         self._origins = [self._origin_of(self.start)]
         self._touched: dict[int, set[str]] = {}
         self._reordered: StateTable = {}
-        self.latest: dict[str, Snapshot] = {}  # by their files' names. Some may not be written yet
-        self.saved: dict[str, tuple[str, Snapshot]] = {}  # to resume from, by their files' names
+        self.latest: dict[str, Snapshot] = {}  # by file name; some may not be written yet
+        self.saved: dict[str, tuple[str, Snapshot]] = {}  # the snapshots to resume, by file name
 
     def adopt(self, paths: list[str]) -> None:
-        """Take these snapshots, which are of one run. Raises ResumeRefused if that is another's."""
+        """Choose these snapshots of one run to resume. Raise ResumeRefused if they do not fit."""
         found = {Path(path).name: (path, loop_file.read(path)) for path in paths}
         first_path, first = found[Path(paths[0]).name]
         objects: dict[int, Any] = {}
@@ -64,7 +66,7 @@ class Nest:
             self._snapshots.recorder.note(f"Training goes on with your new value of {shown}.")
         self._current_start = dict(now.table)
         variables = now.table[ROOT].parts_by_name() | first.start[ROOT].parts_by_name()
-        # This run's snapshots are told apart from the first run's start, as theirs were.
+        # New snapshots are compared with the first run's start, as the resumed ones were.
         now.forget_all_but(
             objects.keys(), variables.keys() - first.start[ROOT].parts_by_name().keys()
         )
@@ -78,9 +80,9 @@ class Nest:
             self._touch(saved.touched)
 
     def capture(self, site: LoopSite, has_ended: bool, **position: Any) -> Snapshot:
-        """Raises Unsupported if the state cannot be saved."""
+        """Return a snapshot of the present state. Raise Unsupported if it cannot be saved."""
         stages = reach.of_loop(site.node)[1]
-        if has_ended:  # no further turn will make any of its variables
+        if has_ended:  # No further turn will assign the variables, so all of them are saved.
             stages = all_of(name for each in stages for name in each.names)
         state = self._state_now(stages)
         state.copy_contents()
@@ -88,7 +90,7 @@ class Nest:
             if why := restoring.why_not_restorable(state.table, self.start.table):
                 raise Unsupported(why)
         elif state.is_under_way():
-            raise Unsupported("a gradient is still to be taken")
+            raise Unsupported("a backward pass is still pending")
         return Snapshot(
             names=sorted(state.names),
             start=self.start.table,
@@ -103,9 +105,9 @@ class Nest:
         )
 
     def restore(self, site: LoopSite, saved: Snapshot) -> None:
-        """Raises Unsupported, and changes nothing, if a part of it cannot be put back."""
+        """Restore the saved state, or else raise Unsupported and change nothing."""
         touched = self._touched
-        if site.outermost is not None:  # the loop around it has changed things since the start
+        if site.outermost is not None:  # The outer loop has changed things since the start.
             since = restoring.changed_slots(
                 self._current_start, self._state_now(all_of(saved.names)).table
             )
@@ -117,7 +119,10 @@ class Nest:
         randomness.write_generators(saved.generators)
 
     def note_failure(self) -> None:
-        """The notebook keeps the work since the snapshots, which resuming must undo."""
+        """Note what has changed since the snapshots, since the notebook keeps it after a failure.
+
+        Resuming must undo those changes.
+        """
         state = self._state_now([*self._reading, *all_of(self._code.binds)])
         self._touch(restoring.changed_slots(self.start.table, state.table))
         self._reordered = state.reordered()
@@ -144,7 +149,7 @@ class Nest:
 
 
 def _held(value: Any) -> Callable[[], Any]:
-    """Weakly where it can be, so that a leftover tensor frees its memory when it is overwritten."""
+    """Refer to the value weakly if possible, so that overwriting a tensor frees its memory."""
     try:
         return weakref.ref(value)
     except TypeError:

@@ -1,4 +1,4 @@
-"""Finds the notebook's objects that stand where those of a saved table stood."""
+"""Matches the entries of a saved table with the notebook's objects."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from rnn_profiler_magic.snapshots.loops.state import BULK, ROOT, Entry, StateTab
 
 
 def slots(entry: Entry | None) -> dict[str, str]:
-    """Its parts as text, by which two tables are compared."""
+    """Return the entry's parts as JSON text, by which two tables are compared."""
     return {json.dumps(name): json.dumps(part) for name, part in entry.parts} if entry else {}
 
 
 def parts_by_slot(kind: Kind, obj: Any, numbers: Mapping[int, int]) -> dict[str, tuple[Any, Any]]:
-    """A live object's parts with their names. `numbers` are by id, for names that are objects."""
+    """Return the name and value of each part of a live object, keyed as in `slots`.
+
+    `numbers` gives each object's number by its id, for names that are themselves objects.
+    """
 
     def slot(name: Any) -> str:
         return json.dumps(
@@ -34,9 +37,10 @@ def pair_up(
     found: dict[int, Any],
     is_start: bool = False,
 ) -> None:
-    """Add to `found`, by following the same names in the table and in the notebook."""
+    """Add each entry's object to `found`, by following the same names in table and notebook."""
     count = None
-    while count != (count := len(found)):  # an optimizer's state is named by its weights
+    # This repeats because an optimizer's state is keyed by weights, which must be found first.
+    while count != (count := len(found)):
         waiting = [(part, namespace[name]) for name, part in table[ROOT].parts if name in namespace]
         waiting += [({"at": number}, obj) for number, obj in found.items() if number in table]
         numbers, seen = {id(obj): number for number, obj in found.items()}, set()

@@ -1,4 +1,4 @@
-"""Writes what a loop had changed into the notebook's objects, and makes those that it had made.
+"""Restores the objects that a loop had changed, and makes again those that it had made.
 
 What the loop had left alone stays as it is now, so the user's edits since the crash hold.
 """
@@ -21,7 +21,7 @@ Write = Callable[[], object]
 
 
 class Restorer:
-    """`plan` finds all that can fail, so that the notebook is changed wholly or not at all."""
+    """Plans every write before any is made, so that the notebook changes wholly or not at all."""
 
     def __init__(self, saved: Snapshot, start: State, namespace: dict[str, Any]) -> None:
         """`start` is the state in which the resumed cell began the loop."""
@@ -46,13 +46,13 @@ class Restorer:
             if number not in planned:
                 planned.add(number)
                 writes += self._writes(number, self._table[number])
-        return self._loads + writes  # a tensor must have its shape before it gets its gradient
+        return self._loads + writes  # A tensor must have its shape before it gets its gradient.
 
     def _pair_up(self) -> None:
         pair_up(self._table, self._namespace, self._kinds, self._found)
 
     def _build(self) -> None:
-        """Keras's objects make their own variables, which then stand for the saved ones."""
+        """Have each object that makes its own variables build them, to take the saved values."""
         owners = [(n, x) for n, x in self._table.items() if [VARIABLES] in (p[:1] for p in x.parts)]
         for number, entry in sorted(owners, key=lambda x: self._kinds[x[1].kind].builds_after):
             kind, obj = self._kinds[entry.kind], self._object({"at": number})
@@ -60,7 +60,7 @@ class Restorer:
             kind.build(obj, entry.dump or Dump(), lambda name, own=parts: self._decoded(own[name]))
             self._pair_up()
             if not all(self._is_in_place(each["at"]) for each in parts[VARIABLES]["items"]):
-                raise Unsupported(f"`{entry.path}` has other weights, or has not been built")
+                raise Unsupported(f"`{entry.path}` has different weights, or has not been built")
 
     def _is_in_place(self, number: int) -> bool:
         entry = self._table[number]
@@ -123,7 +123,7 @@ class Restorer:
                 yield functools.partial(kind.assign, obj, self._decoded(name), self._decoded(part))
 
     def _test_of_kept_parts(self, number: int) -> Callable[[str], bool]:
-        """Whether a part is one that the loop had left alone."""
+        """Return a function that tells whether the loop had left a part of this object alone."""
         began = self._saved.start.get(number)
         if began is None or began.kind == BULK or number in self._made_anew:
             return lambda slot: False
@@ -133,11 +133,12 @@ class Restorer:
 
 
 def _is_only_followed(name: Any) -> bool:
+    """True for a part that only leads to other objects, and is never assigned."""
     return type(name) is str and name.startswith("(")
 
 
 def _is_left_out(part: Any) -> bool:
-    """Such as a figure or an open file, on which no training depends."""
+    """True for an object on which training does not depend, such as a figure or an open file."""
     return type(part) is dict and "other" in part
 
 
@@ -151,7 +152,7 @@ def changed_slots(before: StateTable, after: StateTable) -> dict[int, set[str]]:
 
 
 def why_not_restorable(table: StateTable, start: StateTable) -> str | None:
-    """What is known to fail, unless the resumed cell makes these objects before it gets here."""
+    """Say why restoring would fail, unless the cell makes these objects first, or return None."""
     changed = changed_slots(start, table)
     for number, entry in table.items():
         if entry.why_not_made:

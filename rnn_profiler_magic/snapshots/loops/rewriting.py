@@ -1,4 +1,4 @@
-"""Finds the loops of a cell that can be entered again, and puts hooks around them.
+"""Finds the loops of a cell that can be resumed, and puts hooks from `turns.py` around them.
 
 for epoch in range(9):   becomes   with hooks.running(0):
     ...                                for epoch in hooks.turns(range(9)): ...
@@ -24,9 +24,9 @@ class LoopSite:
     """A `for` statement outside any function."""
 
     node: ast.For
-    file_name: str  # of its snapshot. It outlasts an edit of anything but the loop's variable
+    file_name: str  # its snapshot's name, which changes only if the loop's variable is renamed
     outermost: LoopSite | None
-    is_last: bool  # nothing in the cell follows it
+    is_last: bool  # whether it is the cell's last statement
 
 
 def sites_in(tree: ast.Module) -> list[LoopSite]:
@@ -46,7 +46,7 @@ def sites_in(tree: ast.Module) -> list[LoopSite]:
 
 
 def _counts(iterable: ast.expr) -> bool:
-    """Within another loop, only one over a `range` can be skipped without fetching batches."""
+    """True for a loop over a `range`, the only inner loop that can skip turns without batches."""
     match iterable:
         case ast.Call(func=ast.Name(id="range" | "trange") | ast.Attribute(attr="trange")):
             return True
@@ -56,7 +56,7 @@ def _counts(iterable: ast.expr) -> bool:
 
 
 def with_hooks(tree: ast.Module) -> ast.Module:
-    """A copy. Each hook is given the position of its loop in `sites_in`."""
+    """Return a copy of the tree with hooks. Each is given its loop's position in `sites_in`."""
     tree = copy.deepcopy(tree)
     positions = {site.node: position for position, site in enumerate(sites_in(tree))}
 

@@ -1,4 +1,4 @@
-"""Reads all that a loop reaches into a table of plain data, with a numbered entry for each object.
+"""Reads every object that a loop uses into a table of plain data, with a numbered entry each.
 
 An object that was there when the loop began keeps its number. Comparing two tables thus shows
 what the loop has changed, and only that is copied.
@@ -31,7 +31,7 @@ _MANY_MEMBERS, _SAMPLED_MEMBERS, _MOST_ENTRIES = 1000, 32, 50_000
 @dataclass(slots=True)
 class Entry:
     kind: str
-    path: str  # by which the user knows it
+    path: str  # the expression by which the user knows the object
     cls: str = ""
     parts: list[list[Any]] = field(default_factory=list)  # pairs of a name and a value
     form: str = ""
@@ -42,7 +42,7 @@ class Entry:
     why_not_made: str | None = None
 
     def parts_by_name(self) -> dict[str, Any]:
-        """Of an entry whose parts are all named by texts."""
+        """Return the parts as a dict. All of their names must be strings."""
         return {pair[0]: pair[1] for pair in self.parts}
 
 
@@ -62,12 +62,13 @@ class State:
         stages: Iterable[reach.Stage],
         start: State | None = None,
     ) -> None:
-        """Without `start` it is the state at a loop's start."""
+        """`start` is the state at the loop's start. It is None when that state itself is read."""
         self.kinds, self._namespace, self._start = kinds.available(), namespace, start
         self.table: StateTable = {ROOT: Entry("Instance", "")}
         self.objects: dict[int, Any] = {}
-        self.numbers: dict[int, int] = dict(start.numbers) if start else {}  # by id
-        self.members: dict[int, list[Any]] = {}  # of each bulk
+        # each object's number, by its id
+        self.numbers: dict[int, int] = dict(start.numbers) if start else {}
+        self.members: dict[int, list[Any]] = {}  # the members of each BULK entry
         self.names: set[str] = set()
         self._earlier: StateTable = {}
         self._next = max(start.table) + 1 if start else ROOT + 1
@@ -77,7 +78,7 @@ class State:
         self._stages, self._bound = stages, frozenset[str]()
 
     def numbered_as(self, earlier: StateTable, objects: Mapping[int, Any]) -> State:
-        """Before `read`: these objects stand for those of an earlier run."""
+        """Give these objects the numbers that they had in an earlier run. Call it before `read`."""
         self.numbers.update((id(obj), number) for number, obj in objects.items())
         self._next = max(self._next, max(earlier) + 1)
         self._earlier = earlier
@@ -102,12 +103,12 @@ class State:
         return self
 
     def reordered(self) -> StateTable:
-        """The long lists that have been shuffled, each with the digest that it now has."""
+        """Return the entries of the long lists that have been shuffled, with their new digests."""
         lists = {n: x for n, x in self.table.items() if x.kind == BULK and x.dump}
         return {n: replace(x, digest=_sample_of([], self.objects[n])) for n, x in lists.items()}
 
     def take_as_shuffled(self, reordered: StateTable, start: StateTable) -> None:
-        """Know these lists by their first order, if they are as an interrupted run left them."""
+        """Note the first order of each list that is still as an interrupted run shuffled it."""
         for number, left in reordered.items():
             if left.dump and number in self.members and self.table[number].digest == left.digest:
                 members = self.members[number]
@@ -115,7 +116,10 @@ class State:
                 self.table[number].digest = start[number].digest
 
     def forget_all_but(self, numbers: Collection[int], variables: Collection[str]) -> None:
-        """The others, such as what an interrupted run has made, then count as made by the loop."""
+        """Forget the other objects, so that they count as made by the loop.
+
+        An interrupted run may have left such objects in the notebook.
+        """
         for number, entry in list(self.table.items()):
             if (
                 number != ROOT
@@ -153,7 +157,8 @@ class State:
     def _reference(self, obj: Any, path: str) -> Any:
         if self._kind_of(obj) is None:
             if kinds.hides_its_state(obj):
-                raise Unsupported(f"it uses `{path}` ({type(obj).__name__}), whose state is hidden")
+                name = type(obj).__name__
+                raise Unsupported(f"it uses `{path}` ({name}), whose state cannot be read")
             return {"other": type(obj).__name__}
         if id(obj) not in self.numbers:
             self.numbers[id(obj)], self._next = self._next, self._next + 1
@@ -193,7 +198,10 @@ class State:
             entry.digest = kind.digest(obj)
 
     def _bulk(self, number: int, path: str) -> Entry | None:
-        """None unless it was long at the loop's start, and has at most been shuffled since."""
+        """Return the entry of a long container of data, or None if its members must be read.
+
+        It must have been long at the loop's start, and at most been shuffled since.
+        """
         obj, start = self.objects[number], self._start
         if start is not None:
             is_bulk = number in start.members
@@ -219,7 +227,7 @@ class State:
         return entry
 
     def copy_contents(self) -> None:
-        """After `read`: of the weights, and of what the loop has changed or made."""
+        """Copy the weights, and whatever the loop has changed or made. Call it after `read`."""
         start, entries = self._start, self._with_a_kind()
         assert start is not None
         weights = {self.kinds[x.kind].memory(self.objects[n]): n for n, x in entries if x.is_weight}
@@ -249,7 +257,7 @@ def _path_to(path: str, name: Any) -> str:
 
 
 def _sample_of(obj: Any, members: list[Any]) -> str:
-    """A set has another order in each process, so only its size counts."""
+    """Return a digest of some members. A set's order varies by process, so only its size counts."""
     sample = [] if isinstance(obj, set) else members[:: 1 + len(members) // _SAMPLED_MEMBERS]
     described = (digests.of_item(each, with_arrays=True) for each in sample)
     return f"{len(members)} {digests.of_text(' '.join(described))}"

@@ -1,4 +1,4 @@
-"""Takes snapshots between a running loop's turns, and enters a resumed one at its next turn."""
+"""Takes snapshots between the turns of a running loop, and resumes a loop at its next turn."""
 
 from __future__ import annotations
 
@@ -29,20 +29,23 @@ _END: Any = object()
 
 
 class CellLoops:
+    """The resumable loops of one cell, and their latest snapshots."""
+
     def __init__(
         self, sites: list[LoopSite], snapshots: CellSnapshots, namespace: dict[str, Any]
     ) -> None:
         self.sites, self.snapshots, self.namespace = sites, snapshots, namespace
-        self.nests: list[Nest] = []  # those that have a snapshot
+        self.nests: list[Nest] = []  # the nests that have a snapshot
         self._last_error: BaseException | None = None
         self.under_way: list[RunningLoop] = []
-        self.schedule = Schedule(snapshots.recorder.plan.snapshot_every_s)  # of outermost loops
+        # Inner loops use the writer's schedule instead.
+        self.schedule = Schedule(snapshots.recorder.plan.snapshot_every_s)
 
     def begin(self, position: int) -> RunningLoop:
         return RunningLoop(self, self.sites[position])
 
     def keep_after(self, error: BaseException | None) -> None:
-        """Write the latest snapshots, which now tell the state that the error has left too."""
+        """Write the latest snapshots again, with a note of the state that the error has left."""
         if error in (None, self._last_error) or isinstance(error, SystemExit | ResumeRefused):
             return
         self._last_error = error
@@ -57,7 +60,7 @@ class CellLoops:
                     self.write(name, saved, is_after_failure=True)
 
     def hold(self, nest: Nest, name: str, saved: Snapshot) -> None:
-        nest.latest.pop(name, None)  # the newest comes last
+        nest.latest.pop(name, None)  # This keeps the newest one last.
         nest.latest[name] = saved
         if nest not in self.nests:
             self.nests.append(nest)
@@ -82,7 +85,7 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
         self._loops, self._site, self._snapshots = loops, site, loops.snapshots
         self._recorder, self._around = loops.snapshots.recorder, list(loops.under_way)
         self._nest: Nest | None = self._around[0]._nest if self._around else None
-        self._why_not: str | None = None  # it cannot be entered again
+        self._why_not: str | None = None  # why this loop cannot be resumed
         self._turns, self._items, self._is_exhausted = 0, xxhash.xxh3_64(), False
         self._steps_at_turn = self._steps_at_snapshot = self._recorder.steps_trained
         self._steps_before = self._recorder.steps_trained
@@ -156,11 +159,14 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
         writer.write_or_hold(self._loops.schedule, functools.partial(self._take, item))
         if self._why_not:
             self._say_why_not()
-        if self._snapshots.is_in_a_loop:  # finer snapshots are needed only in a long turn
+        if self._snapshots.is_in_a_loop:  # Inner loops need snapshots only during a long turn.
             writer.schedule.postpone()
 
     def _is_worth_keeping_at_the_end(self) -> bool:
-        """The cell may still crash. An `else` would run again, so its loop ends by itself."""
+        """True if code follows the loop and may still crash, and a snapshot is cheap enough.
+
+        A loop with an `else` gets no snapshot at its end, because the `else` would run again.
+        """
         is_followed = not self._site.is_last and not self._site.node.orelse
         return is_followed and self._loops.schedule.can_afford_one()
 
@@ -185,7 +191,7 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
                 if writes:
                     self._loops.write(self._site.file_name, saved)
             except Unsupported:
-                if not (has_ended or self._around):  # those have an earlier snapshot to rest on
+                if not (has_ended or self._around):  # Those can fall back on an earlier snapshot.
                     self._snapshots.is_in_a_loop = False
                     raise
 
@@ -201,7 +207,9 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
 
         def adopt(paths: list[str]) -> None:
             if self._nest is None:
-                raise refusal(paths[0], f"is of a loop that cannot be entered now: {self._why_not}")
+                raise refusal(
+                    paths[0], f"is from a loop that cannot be resumed now: {self._why_not}"
+                )
             self._nest.adopt(paths)
 
         self._snapshots.first_that_fits(names, adopt)
@@ -212,7 +220,7 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
     def _entered(
         self, nest: Nest, items: Iterator[Any], path: str, saved: Snapshot
     ) -> Iterator[Any]:
-        """The items that are left. Where the snapshot may be passed over, that can be all."""
+        """Restore the snapshot and return the remaining items, or all items if it is ignored."""
         may_pass_over = self._snapshots.may_start_over or bool(self._around)
         fetched, counted = [], xxhash.xxh3_64()
         for item in itertools.islice(items, saved.turns):
@@ -222,11 +230,12 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
         try:
             if len(fetched) < saved.turns or (saved.next_item is not None and not upcoming):
                 raise Unsupported(
-                    f"it is from after {words.count(saved.turns, 'turn')}, and no turn follows"
+                    f"it was taken after {words.count(saved.turns, 'iteration')}, and the loop "
+                    "now has no more"
                 )
             is_same = saved.next_item in (None, *map(_arrays_in, upcoming))
             if counted.hexdigest() != saved.items or not is_same:
-                raise Unsupported("the loop went through other values")
+                raise Unsupported("the loop went through different values")
             nest.restore(self._site, saved)
         except Unsupported as error:
             refused = refusal(path, f"does not fit this loop: {error}")
@@ -243,7 +252,10 @@ class RunningLoop(contextlib.AbstractContextManager[None]):
 
 
 def _arrays_in(item: Any) -> str:
-    """The user may change the numbers that are still to come, but not the split of the data."""
+    """Return the digests of the arrays in an item, which must be the same on a resume.
+
+    The user may change the numbers that are still to come, but not the split of the data.
+    """
     return " ".join(re.findall(r"array \d+", digests.of_item(item, with_arrays=True)))
 
 

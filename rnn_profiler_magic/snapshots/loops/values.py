@@ -1,4 +1,4 @@
-"""Values that cannot change, as JSON. Any other object is a reference to an entry of the table."""
+"""Encodes immutable values as JSON. Any other object becomes a reference to a table's entry."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.snapshots.loops.kinds import ATOMS, of_frameworks
 
-# By the name of each class: how to take one apart, and how to put it together.
+# For each class, by name, this says how to take a value apart and how to put it together.
 _SIMPLE: dict[str, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     "bytes": (bytes.hex, lambda cls, text: cls.fromhex(text)),
     "range": (lambda x: [x.start, x.stop, x.step], lambda cls, parts: cls(*parts)),
@@ -35,7 +35,7 @@ _SIMPLE_BASES = (
 
 
 def encoded(value: Any, refer: Callable[[Any], Any]) -> Any:
-    """`refer` is asked for each object that is not such a value."""
+    """Return the value as JSON data. `refer` encodes each object that is not an immutable value."""
     cls: Any = type(value)
     if cls in ATOMS:
         return value
@@ -83,7 +83,7 @@ def name_of(obj: Any) -> str:
 
 
 def public_name(obj: Any) -> str | None:
-    """The name of a function or class, if that name leads back to it."""
+    """Return the name of a function or class, if looking that name up finds the same object."""
     own = vars(obj) if issubclass(type(obj), type) else {}
     if own or type(obj).__name__ in ("function", "builtin_function_or_method"):
         for name in (name_of(obj), f"{obj.__module__}:{obj.__name__}"):
@@ -93,7 +93,7 @@ def public_name(obj: Any) -> str | None:
 
 
 def named(name: str) -> Any:
-    """Nothing is imported or called to find it."""
+    """Return the object with this name, without importing or calling anything."""
     if (found := _look_up(name)) is None:
         raise Unsupported(f"`{name.partition(':')[2]}` is not defined or imported yet")
     return found

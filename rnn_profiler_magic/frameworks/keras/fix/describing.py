@@ -53,7 +53,7 @@ def remarks(fixed: Fixed, before: Survey, applied: Sequence[Applied]) -> Iterato
     """Yield the paragraphs that say what was measured, and what is left for the user to do."""
     yield _measurement(fixed)
     if any(each.changes_maths for each in applied):
-        yield "The maths has changed, so train again. The old weights are only a start."
+        yield "The maths has changed, so train again. The old weights are a starting point."
     elif fixed.was_trained:
         yield f"The gradients agree, and so do the weights after {STEPS} training steps."
     elif any(edit.argument != "jit_compile" for edit in fixed.edits):

@@ -1,4 +1,4 @@
-"""Edits to a model, as data. The advice, `fix` and `portable` all come from these."""
+"""Describes edits to a model as data. The advice, `fix` and `portable` all use them."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ class Edit:
     layer: str  # its path
     argument: str  # or "class"; the model's own edit is to "jit_compile"
     value: Any
-    changes_maths: bool = False  # as `fix` makes it
+    changes_maths: bool = False  # whether it does so in the way that `fix` makes it
     was: str = ""  # the old value, in words
     is_masked: bool = False  # whether its layer gets a mask
 
     @property
     def converts_legacy_layer(self) -> bool:
-        """The new layer predicts the same, but it has other weights, and so it trains otherwise."""
+        """True if a CuDNN layer is replaced. The new one predicts alike, but trains differently."""
         return self.argument == "class" and self.was.startswith("CuDNN")
 
     @property
     def source(self) -> str:
-        """As the user would write it."""
+        """Return the edit as the user would write it."""
         value = f'"{self.value}"' if isinstance(self.value, str) else repr(self.value)
         written = f"{self.argument}={value}"
         return f"compile({written})" if self.argument == "jit_compile" else written
@@ -42,7 +42,7 @@ class Requirement(NamedTuple):
     """What cuDNN needs of one argument."""
 
     value: Any
-    changes_maths: bool  # if the user writes the value
+    changes_maths: bool  # whether writing the value changes the maths
     why: str
     remark: str = ""  # follows the edit in the advice
 
@@ -61,6 +61,7 @@ REQUIREMENTS = {
 
 
 def meeting(layer: LayerFacts, argument: str) -> Edit:
+    """Return the edit that makes this argument meet cuDNN's requirement."""
     needed = REQUIREMENTS[argument]
     return Edit(
         layer=layer.path,
@@ -72,7 +73,7 @@ def meeting(layer: LayerFacts, argument: str) -> Edit:
 
 
 def for_cudnn(layer: LayerFacts) -> list[Edit]:
-    """The edits that `fix` makes to the layer itself, if any can give it cuDNN."""
+    """Return the edits that `fix` makes to the layer itself, if any can give it cuDNN."""
     if layer.family == "cell" and not layer.has_standard_cells:
         return []
     unusual = dict(layer.unusual)
@@ -90,17 +91,23 @@ def for_cudnn(layer: LayerFacts) -> list[Edit]:
 
 
 def needs_xla_off(survey: Survey) -> bool:
-    """Keras turns XLA on for a model that falls back. Only on JAX can its step then call cuDNN."""
+    """True if XLA must be turned off for the model to get cuDNN.
+
+    Keras turns XLA on for a model that falls back, and only on JAX can XLA's step call cuDNN.
+    """
     return (survey.jit_compile or survey.xla_forbids_cudnn) and survey.flavour != "keras3-jax"
 
 
 def without_xla(layer: LayerFacts) -> Edit:
-    """The edit to the model that holds the layer."""
+    """Return the edit that turns XLA off in the model that holds the layer."""
     return Edit(layer=layer.path.partition("/")[0], argument="jit_compile", value=False, was="True")
 
 
 def off_cudnn(model: Any, writing_zeros: Collection[str]) -> Iterator[Edit]:
-    """The layers at the paths in `writing_zeros` go on treating padded timesteps as cuDNN does."""
+    """Yield the edits that take every layer off cuDNN.
+
+    The layers at the paths in `writing_zeros` go on treating padded timesteps as cuDNN does.
+    """
     for path, layer in model_tree.recurrent(model):
         if (family := model_tree.family(layer)) == "legacy":
             yield Edit(
@@ -113,7 +120,7 @@ def off_cudnn(model: Any, writing_zeros: Collection[str]) -> Iterator[Edit]:
 
 
 def applied(flavour: Flavour, model: Any, edits: Iterable[Edit]) -> Any:
-    """A copy of the model with the edits. They reach a layer wherever it is held."""
+    """Return an edited copy of the model. A shared layer is edited everywhere it is used."""
     editor, by_path = flavour.editor, defaultdict[str, list[Edit]](list)
     is_without_xla = False
     for edit in edits:

@@ -1,4 +1,4 @@
-"""Makes the edits that get a model cuDNN, and keeps only those that are seen to work.
+"""Makes the edits that give a model cuDNN, and keeps only those that are seen to work.
 
 An edit stays if the new verdict is `cudnn`, and if it keeps the maths where it should.
 """
@@ -29,14 +29,14 @@ from rnn_profiler_magic.verify.differences import Difference
 @dataclass
 class Fixed:
     model: Any
-    survey: Survey  # of the new model, on data that is padded as it needs
+    survey: Survey  # the new model's survey, on data that is padded as it needs
     edits: list[Edit]
     needs_right_padding: bool = False
     padding: Difference | None = None  # what moving the padding does to the new model
     difference: Difference | None = None  # None if nothing could be predicted
     is_on_made_up_rows: bool = True
     was_trained: bool = False  # whether the edits that keep the maths were tried in training
-    skipped: dict[str, str] = field(default_factory=dict)  # why, by the layer's path
+    skipped: dict[str, str] = field(default_factory=dict)  # the reason, by the layer's path
 
 
 def fix(model: Any, data: Any, change_maths: bool) -> tuple[Fixed, Survey]:
@@ -90,7 +90,7 @@ class Fixer:
         return None
 
     def _objection(self, made: list[Edit]) -> str | None:
-        """Try those of the edits that should keep the maths. Return why they do not, or None."""
+        """Try the edits that should keep the maths on a copy. Return why they fail, or None."""
         keeping = [edit for edit in made if not edit.changes_maths]
         exact = _exact(made)
         trials = [(exact, False)] if exact == keeping else [(exact, False), (keeping, True)]
@@ -116,7 +116,7 @@ class Fixer:
             x for layer in fixed.survey.layers if layer.reaches_cudnn for x in layer.mask_scans
         ]
         if any(scan.bad_rows for scan in scans) and not any(scan.empty for scan in scans):
-            with faults.expected():  # then the layers are skipped for their masks
+            with faults.expected():  # If this fails, the layers are skipped because of their masks.
                 self._consider_padding(fixed, change_maths)
         return fixed
 
@@ -147,23 +147,23 @@ class Fixer:
             return
         if fixed.needs_right_padding:
             sample = predictions.right_padded(sample, self._survey)
-        with faults.expected():  # such as a model that needs more than its inputs
+        with faults.expected():  # It fails for a model that needs more than its inputs.
             fixed.difference = before.moved_by(fixed.model, sample, on_cudnn)
 
 
 def _exact(made: list[Edit]) -> list[Edit]:
-    """The edits to layers after which a model must train just as before."""
+    """Return the edits to layers after which a model must train just as before."""
     keeping = (edit for edit in made if not (edit.changes_maths or edit.converts_legacy_layer))
     return [edit for edit in keeping if edit.argument != "jit_compile"]
 
 
 def _culprits(plan: Plan, check: Callable[[list[Edit]], str | None]) -> dict[str, str]:
-    """Why each layer's edits fail the check. Layers are tried alone only if together they fail."""
+    """Return why each layer's edits fail. Layers are tried alone only if they fail together."""
 
     def complaint(*paths: str) -> str | None:
         try:
             return check([edit for path in paths for edit in plan[path]])
-        except Exception as error:  # the model's own code may rely on the layer as it was
+        except Exception as error:  # The model's own code may rely on the layer as it was.
             return f"The edit failed: {faults.telling_line(error).rstrip('.')}."
 
     if not plan or (together := complaint(*plan)) is None:
@@ -173,7 +173,7 @@ def _culprits(plan: Plan, check: Callable[[list[Edit]], str | None]) -> dict[str
 
 
 def _if_moved(plan: Plan, moved: Difference | None) -> dict[str, str]:
-    """The last check is of the whole new model, as a GPU would run it."""
+    """Refuse every edit if the whole new model, as a GPU would run it, predicts differently."""
     if moved is None or moved.is_noise:
         return {}
     why = f"On a GPU the edits would move the predictions by {moved.largest:.2g}."

@@ -1,4 +1,4 @@
-"""Gives an edited model optimizers that know its new weights, with what the old ones had learnt."""
+"""Gives an edited model new optimizers for its new weights, with the old optimizers' state."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class Move(NamedTuple):
 
     old: Any
     new: Any
-    convert: Callable[[Any], Any] | None = None  # if its values are laid out differently
+    convert: Callable[[Any], Any] | None = None  # given if the values are laid out differently
 
     @property
     def is_same_weight(self) -> bool:
@@ -22,7 +22,7 @@ class Move(NamedTuple):
 
 
 def all_of(model: Any) -> dict[str, Any]:
-    """A GAN, say, keeps several as attributes."""
+    """Return the model's optimizers by attribute name. A GAN, for example, has several."""
     return {k: v for k, v in vars(model).items() if hasattr(type(v), "apply_gradients")}
 
 
@@ -31,7 +31,7 @@ def is_built(optimizer: Any) -> bool:
 
 
 def held_by(model: Any) -> list[Any]:
-    """Every optimizer of the model and its layers, also those that are kept in lists or dicts."""
+    """Return every optimizer of the model and its layers, including those in lists or dicts."""
     attributes = (list(vars(layer).values()) for _, layer in model_tree.walk(model))
     return list({id(each): each for own in attributes for each in _optimizers_in(own)}.values())
 
@@ -45,13 +45,13 @@ def _optimizers_in(value: Any, depth: int = 4) -> Iterator[Any]:
 
 
 def renewed(model: Any, moves: Sequence[Move]) -> Iterator[tuple[Any, Any]]:
-    """Each optimizer with one to replace it, for a model whose weights are about to be moved."""
+    """Yield each optimizer and its replacement, before the model's weights are moved."""
     by_old = {id(move.old): move for move in moves}
     weights = [by_old.get(id(each), Move(each, each)) for each in model.trainable_variables]
     optimizers = held_by(model)
     wrapped = {id(getattr(each, "inner_optimizer", None)) for each in optimizers}
     for outer in (each for each in optimizers if id(each) not in wrapped):
-        old = getattr(outer, "inner_optimizer", outer)  # of a LossScaleOptimizer
+        old = getattr(outer, "inner_optimizer", outer)  # A LossScaleOptimizer wraps the real one.
         inner = _like(old)
         scaling = {x: getattr(outer, x, None) for x in ("initial_scale", "dynamic_growth_steps")}
         new = inner if old is outer else type(outer)(inner, **scaling)
@@ -76,7 +76,7 @@ def renewed(model: Any, moves: Sequence[Move]) -> Iterator[tuple[Any, Any]]:
 
 
 def _copy_counters(old: Any, new: Any) -> None:
-    """Numbers that belong to no single weight, such as the step count and the loss scale."""
+    """Copy the numbers that belong to no single weight, such as the step count and loss scale."""
     for name, target in list(vars(new).items()):
         source = vars(old).get(name)
         if name == "_loss_scale":  # Keras 2 keeps that in an object of its own
@@ -91,7 +91,7 @@ def _like(old: Any) -> Any:
     rate = getattr(old, "_learning_rate", None)
     if not callable(rate):
         return type(old).from_config(old.get_config())
-    vars(old)["_learning_rate"] = 0.0  # a schedule need not have a config
+    vars(old)["_learning_rate"] = 0.0  # A schedule may have no config, so it is set aside.
     return type(old).from_config(old.get_config() | {"learning_rate": rate})
 
 
@@ -102,7 +102,7 @@ def _position(optimizer: Any, weight: Any) -> Any:
 
 
 def _copy_slots(old: Any, new: Any, moves: Sequence[Move]) -> None:
-    """Every optimizer keeps each kind of slot in a list, by the position of its weight."""
+    """Copy the slots, which an optimizer keeps in lists, by the position of their weight."""
     for name, slots in vars(new).items():
         if (
             isinstance(slots, list)
@@ -118,13 +118,12 @@ def _copy_slots(old: Any, new: Any, moves: Sequence[Move]) -> None:
                     value = nests.value_of(source)
                     target.assign(move.convert(value) if move.convert else value)
                 if "moving_average" in name and target is not None and not move.is_same_weight:
-                    target.assign(
-                        nests.value_of(move.new)
-                    )  # fit ends by writing it over the weight
+                    # At its end, fit writes the moving average over the weight.
+                    target.assign(nests.value_of(move.new))
 
 
 def _copy_legacy_slots(old: Any, new: Any, moves: Sequence[Move]) -> None:
-    """Keras 2's `optimizers.legacy` keep theirs by name."""
+    """Copy the slots of Keras 2's `optimizers.legacy`, which keep them by name."""
     new._create_all_weights([move.new for move in moves])
     new.iterations.assign(old.iterations)
     for move in moves:

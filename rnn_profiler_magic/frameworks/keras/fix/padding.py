@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_CHUNK_ITEMS = 2**20  # few enough to stay in the processor's cache
+_CHUNK_ITEMS = 2**20  # This is few enough to stay in the processor's cache.
 
 
 class Moved(NamedTuple):
@@ -17,15 +17,15 @@ class Moved(NamedTuple):
 
 
 def real_timesteps(array: Any, value: Any) -> Any:
-    """As Keras's Masking has it: a timestep is padding if all of its features are."""
-    if array.dtype.kind == "f":  # 0.1 in float64 is another number than 0.1 in float32
+    """Mark the real timesteps. As in Keras's Masking, padding has `value` in every feature."""
+    if array.dtype.kind == "f":  # 0.1 in float64 differs from 0.1 in float32.
         value = array.dtype.type(value)
     is_real = array == array if value != value else array != value
     return is_real.any(axis=tuple(range(2, array.ndim))) if array.ndim > 2 else is_real
 
 
 def moved_right(arrays: Sequence[Any], value: Any) -> Moved:
-    """The first array's padding decides. The others' timesteps go wherever its own do."""
+    """Move the first array's padding to the right, and the other arrays' timesteps with it."""
     rows, timesteps = arrays[0].shape[:2]
     copies = [np.empty(array.shape, array.dtype) for array in arrays]
     lengths, stretches = np.zeros(rows, int), np.zeros(rows, int)

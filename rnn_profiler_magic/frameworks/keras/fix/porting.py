@@ -30,7 +30,7 @@ def without_cudnn(model: Any) -> tuple[Any, float | None]:
 
 
 def _moved_on_this_machine(flavour: Flavour, model: Any, survey: Survey) -> float | None:
-    with faults.expected():  # the copy is right all the same
+    with faults.expected():  # The copy is correct even if this measurement fails.
         is_masked = any(layer.masked for layer in survey.layers)
         if is_masked and not flavour.devices.gpu_ordinals(model):
             sample = predictions.sample_of(flavour, model, [], survey)

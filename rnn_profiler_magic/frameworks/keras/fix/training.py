@@ -1,4 +1,4 @@
-"""A few real training steps of a Keras model's copy, with its own loss and optimizer."""
+"""Trains a copy of a Keras model for a few steps, with its own loss and optimizer."""
 
 from __future__ import annotations
 
@@ -26,12 +26,15 @@ class Trained(NamedTuple):
 
 
 def trained(subject: KerasSubject, targets: Any) -> Trained:
-    """It uses the subject up. One that was never compiled gets plain SGD and the squared error."""
+    """Train the subject, which cannot be used again afterwards.
+
+    A model that was never compiled gets plain SGD and the squared error.
+    """
     model, keras, editor = subject.model, subject.flavour.keras, subject.flavour.editor
     starts = {x: x.read() for x in subject.weights if x.is_float}
     state = [x for each in optimizer_state.held_by(model) for x in _values_of(each)]
     for _, layer in model_tree.recurrent(model):
-        for _, part in model_tree.walk(layer):  # kernels draw their dropout in different ways
+        for _, part in model_tree.walk(layer):  # The kernels draw their dropout in different ways.
             vars(part).update({x: 0.0 for x in ("dropout", "recurrent_dropout") if x in vars(part)})
     with subject.running():
         if not (getattr(model, "compiled", False) or getattr(model, "_is_compiled", False)):
@@ -41,7 +44,8 @@ def trained(subject: KerasSubject, targets: Any) -> Trained:
         editor.set_steps_per_execution(model, 1)
         model.run_eagerly = subject.is_eager
         batches = nests.map_nest(_repeated, (subject.inputs, targets))
-        fit = inspect.unwrap(keras.Model.fit)  # or a tracker's autolog would record these steps
+        # Otherwise a tracker's autolog would record these steps.
+        fit = inspect.unwrap(keras.Model.fit)
         history = fit(model, *batches, nests.rows_in(subject.inputs), verbose=0, shuffle=False)
     loss = np.asarray(history.history.get("loss", [0.0])[0], "float64").mean()
     changes = {weight: weight.read() - start for weight, start in starts.items()}
@@ -54,14 +58,14 @@ def _repeated(array: Any) -> Any:
 
 
 def _values_of(optimizer: Any) -> list[Any]:
-    variables = optimizer.variables  # a method, in Keras 2's legacy optimizers
+    variables = optimizer.variables  # This is a method in Keras 2's legacy optimizers.
     return [
         np.array(nests.value_of(x)) for x in (variables() if callable(variables) else variables)
     ]
 
 
 def possible_targets(given: Any, outputs: Any) -> Iterator[Any]:
-    """The user's own, then made-up values, made-up class numbers, and none at all."""
+    """Yield targets to try: the user's own, made-up values, made-up classes, and then None."""
     if given is not None:
         yield given
     if outputs is not None:

@@ -1,4 +1,4 @@
-"""Tries an edited Keras model against its original. Nothing here knows what the edit was."""
+"""Tests an edited Keras model against its original, without knowing what the edit was."""
 
 from __future__ import annotations
 
@@ -18,20 +18,25 @@ from rnn_profiler_magic.verify.differences import Difference
 from rnn_profiler_magic.verify.pairing import Pairing
 from rnn_profiler_magic.verify.reference import PENALTY, Reference
 
-_LEAST_SHARE = 1e-3  # of a weight's change in training. A smaller difference is not looked into
-_MARGIN = 10  # times the noise
-_RESOLUTION = 4 * float(np.finfo("float32").eps)  # of a weight, as a share of its size
+_LEAST_SHARE = 1e-3  # A difference below this share of a weight's change is ignored.
+_MARGIN = 10  # A difference is real if it is this many times the noise.
+# This is a weight's precision, as a share of its size.
+_RESOLUTION = 4 * float(np.finfo("float32").eps)
 
 
 class Trial:
-    """What the original cannot do, such as run without further arguments, is left unchecked."""
+    """Compares predictions, gradients and training, skipping any that the original cannot do."""
 
     def __init__(self, flavour: Flavour, model: Any, inputs: Any, targets: Any = None) -> None:
         self._flavour, self._model, self._inputs, self._targets = flavour, model, inputs, targets
-        self.latest_move: Difference | None = None  # of the predictions
+        # how far the predictions moved in the last trial
+        self.latest_move: Difference | None = None
 
     def objection(self, edited: Any, only_predictions: bool = False) -> str | None:
-        """How the edited model differs, as words to follow "it". Raises what that model raises."""
+        """Say how the edited model differs, in words that follow "it", or return None.
+
+        Errors from the edited model pass through.
+        """
         original, subject = self._original, self._subject(edited)
         partners = pairing.paired(original.weights, subject.weights)
         if not only_predictions and (found := _of_weights(partners)):
@@ -71,7 +76,7 @@ class Trial:
 
     @functools.cached_property
     def _training(self) -> tuple[Any, KerasSubject, Trained] | None:
-        """The first targets that the original can train on, and what came of that."""
+        """Return the first targets that the original can train on, its copy, and the result."""
         if not isinstance(self._model, self._flavour.keras.Model):
             return None
         outputs = self._reference.result.outputs if self._reference else None
@@ -107,7 +112,8 @@ class Trial:
             found[name] = differences.gap(change, new.changes[partners[weight]])
             allowed[name] = share * differences.size(change)
             allowed[name] += _RESOLUTION * old.sizes[weight]
-        if not differences.beyond(found, allowed).is_noise:  # only now is the noise worth its time
+        # Measuring the noise takes time, so it is done only if something differs.
+        if not differences.beyond(found, allowed).is_noise:
             nudged = self._nudged_training
             noise = map(
                 differences.gap,
@@ -122,7 +128,10 @@ class Trial:
 
 
 def _of_weights(partners: Pairing) -> str | None:
-    """A new weight of frozen zeros adds nothing, which the predictions will confirm."""
+    """Say how the models' weights differ in number or in their settings, or return None.
+
+    A new weight of frozen zeros is allowed, since the predictions will show that it adds nothing.
+    """
     lost = [x for x in partners.only_first if x.is_float]
     gained = [x for x in partners.only_second if x.is_float and (x.is_trainable or x.read().any())]
     if lost or gained:

@@ -1,1 +1,1 @@
-"""What each Keras on each backend has to provide."""
+"""Defines what each flavour, which is one Keras on one backend, has to provide."""

@@ -1,4 +1,4 @@
-"""Asks a framework's own dispatch which kernel a layer gets."""
+"""Asks Keras's own dispatch code which kernel a layer gets."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Dispatch(abc.ABC):
 
     @abc.abstractmethod
     def standard_activations(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        """The functions that count as tanh, and as sigmoid. Keras compares by identity."""
+        """Return the functions that count as tanh, and as sigmoid. Keras compares by identity."""
 
     @abc.abstractmethod
     def without_cudnn(self) -> AbstractContextManager[Any]: ...
@@ -48,30 +48,30 @@ class Dispatch(abc.ABC):
         return call(*args, **options)
 
     def xla_forbids_cudnn(self, model: Any) -> bool:
-        """Whether, with a GPU, the model's step is compiled in a way that fails on a cuDNN op."""
+        """True if, with a GPU, the model's step is compiled in a way that fails on a cuDNN op."""
         return False
 
     def settings_against_cudnn(self) -> tuple[tuple[str, str], ...]:
-        """Global settings that keep every layer off cuDNN, as (name, value in words)."""
+        """Return the global settings that keep every layer off cuDNN, as (name, value in words)."""
         return ()
 
     def scope_device(self) -> str | None:
-        """The device that a scope asks for, from within a dry run."""
+        """Return the device that a device scope asks for. Call it within a dry run."""
         return None
 
     def outer_device(self) -> str | None:
-        """The same, from outside one."""
+        """Return the device that a device scope asks for. Call it outside a dry run."""
         return self.scope_device()
 
     def weights_device(self, layer: Any) -> str | None:
         return None
 
     def built_shapes(self, model: Any) -> Any:
-        """The input shape that a subclassed model was built with, if Keras kept it."""
+        """Return the input shape that a subclassed model was built with, if Keras kept it."""
         return next(iter((getattr(model, "_build_shapes_dict", None) or {}).values()), None)
 
     def is_shared_by_copies(self, obj: Any) -> bool:
-        """Whether a throwaway copy may use this very object: a dry run won't change it."""
+        """True if a temporary copy may share this object, because a dry run will not change it."""
         tensorflow = sys.modules.get("tensorflow")
         return tensorflow is not None and issubclass(
             type(obj), tensorflow.data.Dataset | tensorflow.distribute.Strategy

@@ -1,7 +1,7 @@
 """Changes a copy of a model in place, for fix(), portable() and --compare.
 
-A layer keeps its cell, and the cell keeps its weights. So all that hangs on those stays as it was:
-sharing, freezing, constraints, penalties, random seeds and the state of any optimizer.
+A layer keeps its cell, and the cell keeps its weights. So everything that depends on them stays as
+it was: sharing, freezing, constraints, penalties, random seeds and any optimizer's state.
 """
 
 from __future__ import annotations
@@ -23,10 +23,10 @@ _WIRING = ("_inbound_nodes", "_outbound_nodes", "_inbound_nodes_value", "_outbou
 
 @dataclass
 class Replacements:
-    """What could not be changed in place. Whatever holds an old object must get the new one."""
+    """The objects that could not be changed in place. Their holders must get the new ones."""
 
     objects: list[tuple[Any, Any]] = field(default_factory=list)  # as (old, new)
-    moves: list[Move] = field(default_factory=list)  # of weights that an optimizer may know
+    moves: list[Move] = field(default_factory=list)  # the weights that an optimizer may know
 
 
 class Editor(abc.ABC):
@@ -34,7 +34,7 @@ class Editor(abc.ABC):
         self.keras = keras
 
     def scope_of(self, model: Any) -> contextlib.AbstractContextManager[Any]:
-        """For making weights that belong to the model."""
+        """Return the scope in which new weights for this model must be made."""
         strategy = getattr(model, "distribute_strategy", None)
         is_spread = strategy is not None and strategy.num_replicas_in_sync > 1
         return strategy.scope() if strategy and is_spread else contextlib.nullcontext()
@@ -42,7 +42,7 @@ class Editor(abc.ABC):
     def edit(
         self, layer: Any, arguments: dict[str, Any], is_masked: bool, replaced: Replacements
     ) -> None:
-        """Make a recurrent layer as if it had been given these arguments, or been this "class"."""
+        """Change a recurrent layer as if it had been made with these arguments, or this "class"."""
         if "class" in arguments and model_tree.is_subclassed(layer):
             raise Unsupported(f"{type(layer).__name__} is a subclass, which only you can rewrite")
         new = layer
@@ -65,9 +65,10 @@ class Editor(abc.ABC):
     def set_arguments(self, layer: Any, arguments: dict[str, Any]) -> None:
         """Set the arguments of an LSTM or GRU, and leave its weights alone."""
         cell = vars(layer.cell)
-        if "recurrent_dropout" in arguments:  # the nearest thing that cuDNN allows
+        # Input dropout is the nearest thing that cuDNN allows.
+        if "recurrent_dropout" in arguments:
             cell["dropout"] = max(cell["dropout"], cell["recurrent_dropout"])
-            # It has also made the cell choose a dropout mask for each gate.
+            # Recurrent dropout had also made the cell draw a dropout mask for each gate.
             cell["implementation"] = 2
             cell.pop("dropout_mask_count", None)
         for name, value in arguments.items():
@@ -83,7 +84,7 @@ class Editor(abc.ABC):
         return self.keras.layers.LSTM if "LSTM" in type(cell).__name__ else self.keras.layers.GRU
 
     def _make_standard(self, layer: Any) -> None:
-        """Keras's LSTM is an RNN around an LSTMCell, with a few more attributes. So is its GRU."""
+        """Turn an RNN around a standard cell into an LSTM or GRU, which only adds attributes."""
         template = self._standard_class(layer.cell)(layer.cell.units)
         layer.__class__ = type(template)
         for name, value in vars(template).items():
@@ -94,7 +95,7 @@ class Editor(abc.ABC):
         raise Unsupported("only Keras 2 has the legacy CuDNN layers")
 
     def _from_stacked_cells(self, old: Any, is_masked: bool) -> Any:
-        """One layer around each of the cells."""
+        """Return a replacement for a layer of stacked cells, with one layer around each cell."""
         cells = list(old.cell.cells)
         if len(cells) > 1 and (old.return_state or old.go_backwards):
             raise Unsupported("a stack of layers cannot return all of its states, or go backwards")

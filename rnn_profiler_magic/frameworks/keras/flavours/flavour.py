@@ -1,4 +1,4 @@
-"""One Keras on one framework. Each backend's flavour.py puts one together from like-named files."""
+"""Defines a flavour. Each backend's flavour.py assembles one."""
 
 from __future__ import annotations
 
@@ -19,21 +19,23 @@ from rnn_profiler_magic.seam.passes import Passes
 
 
 class CallSigns:
-    # Functions to watch, as (owner, name).
+    """Tells what a backend is doing when a model is called outside fit."""
+
+    # These are the functions to watch, as (owner, name).
     gradients: tuple[tuple[Any, str], ...] = ()
     updates: tuple[tuple[Any, str], ...] = ()
     compiled: Any = None  # the class of the user's compiled functions, if its calls can be watched
 
     def is_traced(self, tensor: Any) -> bool:
-        """Whether a call with this input only records its work, or works out shapes."""
+        """True if a call with this input only records its work, or works out shapes."""
         return False
 
     def may_train(self) -> bool:
-        """Whether gradients are being recorded."""
+        """True if gradients are being recorded."""
         return False
 
     def watch_updates(self, on_update: Callable[[], None]) -> AbstractContextManager[Any]:
-        """Of the framework's own optimizers, which are not in `updates`."""
+        """Report each step of the backend's own optimizers, which are not in `updates`."""
         return contextlib.nullcontext()
 
     def runs_functions_eagerly(self) -> bool:
@@ -43,7 +45,7 @@ class CallSigns:
         return False
 
     def is_argument(self, tensor: Any) -> bool:
-        """Whether a traced tensor is one that its function was given, as it came."""
+        """True if a traced tensor is an unchanged argument of its function."""
         return False
 
     def source_of(self, function: Any) -> Any:
@@ -55,6 +57,8 @@ ON_TENSORFLOW = ("keras3-tensorflow", "tf_keras")
 
 @dataclass(frozen=True, kw_only=True)
 class Flavour:
+    """One Keras on one backend."""
+
     name: FlavourName
     keras: Any
     dispatch: Dispatch
@@ -62,11 +66,13 @@ class Flavour:
     devices: Devices
     editor: Editor
     passes: Passes
-    gauges: Callable[[Any], Gauges]  # of a model
-    start_op_session: Callable[[Any, bool], OpSession]  # for a model, and whether to keep every op
-    skips_quick_ops: bool = False  # unless it is asked for every op
+    gauges: Callable[[Any], Gauges]  # It is given a model.
+    # It is given a model, and whether to keep every op.
+    start_op_session: Callable[[Any, bool], OpSession]
+    skips_quick_ops: bool = False  # whether its op session does so, unless asked for every op
     draws_to_build: bool = False  # whether a first fit draws random numbers that later ones do not
-    sync_weights: Callable[[Any], None] = lambda model: None  # where they live outside the model
+    # This copies the weights into the model, on a backend that keeps them elsewhere during fit.
+    sync_weights: Callable[[Any], None] = lambda model: None
 
     def versions(self) -> dict[str, str]:
         package = self.devices.package

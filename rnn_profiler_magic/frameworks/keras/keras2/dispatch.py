@@ -1,4 +1,4 @@
-"""Keras 2's dispatch."""
+"""Asks Keras 2 which kernel a layer gets."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ from rnn_profiler_magic.frameworks.keras.on_tensorflow.dispatch import TensorFlo
 class Keras2Dispatch(TensorFlowDispatch):
     @contextlib.contextmanager
     def pretend_gpu(self, on_cudnn: Callable[[], None], model: Any) -> Iterator[None]:
-        """Keras 2 always traces both kernels, and TensorFlow picks one by device."""
+        """Watch for cuDNN ops. Keras 2 always traces both kernels, so no GPU need be faked."""
 
         def trace_only(function: Any, *args: Any, **options: Any) -> Any:
-            return function.get_concrete_function(*args, **options)  # gradients take seconds
+            # Tracing the gradients too would take seconds.
+            return function.get_concrete_function(*args, **options)
 
         utils = private_module(self.keras, "layers.rnn.gru_lstm_utils")
         with patched(utils, "function_register", trace_only), self.watching_cudnn_ops(on_cudnn):

@@ -1,4 +1,4 @@
-"""Edits to a Keras 2 model."""
+"""Edits a Keras 2 model."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from rnn_profiler_magic.frameworks.keras.keras2 import legacy_cudnn, private_mod
 
 class Keras2Editor(Editor):
     def set_arguments(self, layer: Any, arguments: dict[str, Any]) -> None:
-        """Keras 2 has no `use_cudnn`. It decides when a layer is made, so that is done again."""
+        """Set the arguments, and repeat the choice of kernel that Keras 2 makes for a new layer.
+
+        Keras 2 has no `use_cudnn` argument.
+        """
         own = {name: value for name, value in arguments.items() if name != "use_cudnn"}
         super().set_arguments(layer, own)
         if hasattr(layer, "_could_use_gpu_kernel"):
@@ -28,12 +31,12 @@ class Keras2Editor(Editor):
             )
 
     def settle(self, model: Any) -> None:
-        """A Bidirectional saves the layers that it was made from, and not those that it runs."""
+        """Update what each Bidirectional saves: the layers it was made from, not those it runs."""
         for _, wrapper in model_tree.walk(model):
             both = model_tree.directions(wrapper)
             if both and model_tree.family(both[0]) in ("lstm", "gru"):
                 own = vars(wrapper)
-                with faults.expected():  # a layer that has no config cannot be saved anyway
+                with faults.expected():  # A layer that has no config cannot be saved anyway.
                     own["layer"] = type(both[0]).from_config(
                         both[0].get_config() | {"name": own["layer"].name}
                     )
@@ -42,7 +45,8 @@ class Keras2Editor(Editor):
 
     def _make_standard(self, layer: Any) -> None:
         super()._make_standard(layer)
-        layer._create_non_trackable_mask_cache()  # the template's would draw the template's dropout
+        # The template's cache would draw the template's dropout.
+        layer._create_non_trackable_mask_cache()
 
     def _from_legacy(self, layer: Any, replaced: Replacements) -> Any:
         cls = self._standard_class(layer)
@@ -54,7 +58,7 @@ class Keras2Editor(Editor):
         return new
 
     def _build(self, layer: Any, shape: tuple[int | None, ...]) -> None:
-        with tf.name_scope(layer.name):  # an HDF5 file goes by the weights' names
+        with tf.name_scope(layer.name):  # An HDF5 file finds weights by their names.
             layer.build(tf.TensorShape(shape))
 
     def _new_bias(self, cell: Any, shape: tuple[int, ...], is_trainable: bool) -> Any:
@@ -69,7 +73,8 @@ class Keras2Editor(Editor):
 
     def turn_xla_off(self, model: Any) -> None:
         model._jit_compile = False
-        if config := getattr(model, "_compile_config", None):  # or loading would turn it on again
+        # Otherwise loading would turn XLA on again.
+        if config := getattr(model, "_compile_config", None):
             config.config["jit_compile"] = False
 
     def use_mixed_precision(self, model: Any) -> None:

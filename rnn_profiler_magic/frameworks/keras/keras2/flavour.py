@@ -1,4 +1,4 @@
-"""Keras 2, which runs only on TensorFlow."""
+"""Assembles the flavour for Keras 2, which runs only on TensorFlow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keras 2's CuDNNLSTM and CuDNNGRU, without cuDNN.
+"""Runs and converts Keras 2's CuDNNLSTM and CuDNNGRU without cuDNN.
 
 They differ from a default layer of their time in four ways: two biases, sigmoid gates, a GRU
 that resets after the matrix product, and kernels that are laid out for cuDNN.
@@ -19,13 +19,16 @@ def _gates(layer: Any) -> int:
 
 
 def _ordinary(kernel: Any, gates: int) -> Any:
-    """The layer flattens each gate's (inputs, units) block; cuDNN reads it as (units, inputs)."""
+    """Convert a kernel from cuDNN's layout to the ordinary one.
+
+    The layer flattens each gate's (inputs, units) block, and cuDNN reads it as (units, inputs).
+    """
     blocks = tf.split(kernel, gates, axis=1)
     return tf.concat([tf.transpose(tf.reshape(x, x.shape[::-1])) for x in blocks], axis=1)
 
 
 def process_batch(layer: Any, inputs: Any, initial_state: list[Any]) -> tuple[Any, list[Any]]:
-    """Replaces the layer's own method, so that it trains the same weights on any device."""
+    """Replace the layer's own method, so that it trains the same weights on any device."""
     kernel, recurrent = (
         _ordinary(x, _gates(layer)) for x in (layer.kernel, layer.recurrent_kernel)
     )
@@ -51,7 +54,7 @@ def process_batch(layer: Any, inputs: Any, initial_state: list[Any]) -> tuple[An
 
 
 def move_weights(layer: Any, cell: Any) -> list[Move]:
-    """Into the cell of an LSTM or GRU."""
+    """Copy a legacy layer's weights into the cell of an LSTM or GRU."""
     convert = functools.partial(_ordinary, gates=_gates(layer))
     biases = tf.reshape(layer.bias, (2, -1))
     cell.kernel.assign(convert(layer.kernel))

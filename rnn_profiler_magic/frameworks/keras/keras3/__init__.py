@@ -1,1 +1,1 @@
-"""What Keras 3 does alike on all its backends."""
+"""Holds the code that Keras 3 shares among its backends."""

@@ -1,4 +1,4 @@
-"""What Keras 3's dispatch has in common on all its backends."""
+"""Holds the part of Keras 3's dispatch that is the same on all its backends."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _BRIEF_TIMESTEPS = 2
 
 
 def rnn_module(backend_name: str) -> Any:
-    """Before Keras 3.16, a function of the same name hides it in its package."""
+    """Import a backend's `rnn` module, which a function of that name hides before Keras 3.16."""
     return importlib.import_module(f"keras.src.backend.{backend_name}.rnn")
 
 
@@ -38,7 +38,7 @@ class Keras3Dispatch(Dispatch):
 
 
 class LoopingDispatch(Keras3Dispatch):
-    """For a backend whose dry run really goes through the timesteps."""
+    """The dispatch of a backend whose dry run really goes through the timesteps."""
 
     def call_briefly(self, layer: Any, call: Any, args: Any, options: dict[str, Any]) -> Any:
         """Run two timesteps and stretch the output, so that a long sequence costs no more."""

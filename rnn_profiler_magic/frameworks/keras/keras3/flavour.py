@@ -1,4 +1,4 @@
-"""Edits to a Keras 3 model."""
+"""Holds the gauges and the editor that Keras 3's flavours share."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class Keras3Gauges(Gauges):
 
 class Keras3Editor(Editor):
     def settle(self, model: Any) -> None:
-        """`fit` would take a new layer for one whose `trainable` has changed since `compile`."""
+        """Register new layers, or `fit` would think their `trainable` had changed since compile."""
         known = vars(model).get("_compiled_trainable_state")
         for layer in model._flatten_layers() if known else ():
             known.setdefault(layer, layer.trainable)
 
     def _chain(self, layers: list[Any], shape: tuple[Any, ...], name: str, is_masked: bool) -> Any:
-        """Where Keras's recurrent layers do not pass their mask on, each is handed it."""
+        """Chain the layers, and hand each the mask if Keras's layers do not pass it on."""
         if not is_masked or layers[0].supports_masking:
             return super()._chain(layers, shape, name, is_masked)
         keras, policy = self.keras, layers[0].dtype_policy
@@ -52,7 +52,7 @@ class Keras3Editor(Editor):
         return bias
 
     def _add_bias(self, cell: Any, bias: Any) -> None:
-        cell._tracker.unlock()  # a built layer takes no new weights
+        cell._tracker.unlock()  # A built layer takes no new weights.
         super()._add_bias(cell, bias)
         cell._lock_state()
 
@@ -69,12 +69,13 @@ class Keras3Editor(Editor):
 
     def turn_xla_off(self, model: Any) -> None:
         model.jit_compile = False
-        if config := getattr(model, "_compile_config", None):  # or loading would turn it on again
+        # Otherwise loading would turn XLA on again.
+        if config := getattr(model, "_compile_config", None):
             config.config["jit_compile"] = False
 
     def use_mixed_precision(self, model: Any) -> None:
         for layer in model._flatten_layers():
             if layer.dtype_policy.name == "float32":
                 layer.dtype_policy = self.keras.DTypePolicy("mixed_float16")
-        if not model.optimizer.built:  # the wrapper cannot adopt one that is in use
+        if not model.optimizer.built:  # The wrapper cannot take an optimizer that is in use.
             model.optimizer = self.keras.optimizers.LossScaleOptimizer(model.optimizer)

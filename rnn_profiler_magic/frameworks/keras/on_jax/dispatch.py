@@ -1,4 +1,4 @@
-"""Keras 3's dispatch on JAX."""
+"""Asks Keras 3 on JAX which kernel a layer gets."""
 
 from __future__ import annotations
 
@@ -21,16 +21,18 @@ class JaxDispatch(LoopingDispatch):
 
     @contextlib.contextmanager
     def pretend_gpu(self, on_cudnn: Callable[[], None], model: Any) -> Iterator[None]:
-        if not hasattr(rnn, "_is_gpu_available"):  # before Keras 3.14 there is no cuDNN path
+        if not hasattr(rnn, "_is_gpu_available"):  # Before Keras 3.14 there is no cuDNN path.
             yield
             return
         from jax.experimental import rnn as jax_rnn
 
         def stand_in(x: Any, h: Any, c: Any, weights: Any, *_: Any, **options: Any) -> Any:
             # Real tracing would ask the CUDA plugin for workspace sizes.
-            jax_rnn._lstm_cudnn_allow_tf32(options.get("precision"))  # Keras catches its refusal
+            # Keras catches the error that this may raise.
+            jax_rnn._lstm_cudnn_allow_tf32(options.get("precision"))
             if {x.dtype.name, weights.dtype.name} != {"float32"}:
-                # Not ValueError, which Keras would catch: the real one comes later, in lowering.
+                # Keras would catch a ValueError, but not JAX's real error, which comes later in
+                # lowering.
                 raise ArithmeticError(f"JAX's cuDNN LSTM takes only float32, not {x.dtype.name}")
             on_cudnn()
             width = options["hidden_size"] * (2 if options["bidirectional"] else 1)
@@ -58,7 +60,7 @@ class JaxDispatch(LoopingDispatch):
         return (("jax_default_matmul_precision", f'"{precision}"'),) if is_low else ()
 
     def scope_device(self) -> str | None:
-        return self._outer_device  # a compiled step runs on one device, whatever scopes are in it
+        return self._outer_device  # A compiled step runs on one device, whatever scopes are in it.
 
     def outer_device(self) -> str | None:
         device: Any = jax.config.jax_default_device

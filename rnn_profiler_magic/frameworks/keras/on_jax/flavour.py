@@ -1,4 +1,4 @@
-"""Keras 3 on JAX."""
+"""Assembles the flavour for Keras 3 on JAX."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from rnn_profiler_magic.seam.devices import Devices, cudnn_version, dotted
 
 
 class JaxCallSigns(CallSigns):
+    """Recognizes tracers. A jitted function is native code, so its calls cannot be watched."""
+
     def is_traced(self, tensor: Any) -> bool:
         return isinstance(tensor, jax.core.Tracer)
 
@@ -38,7 +40,7 @@ class JaxDevices(Devices):
     def cuda_versions(self) -> dict[str, str]:
         found = {}
         if cuda := getattr(jax._src.lib, "cuda_versions", None):
-            with faults.expected():  # the plugin is installed, and there is no driver
+            with faults.expected():  # This fails if the plugin is installed and there is no driver.
                 found["cuda"] = dotted(cuda.cuda_runtime_get_version(), 1000, 10)
                 found["cudnn"] = cudnn_version(cuda.cudnn_get_version())
         return found

@@ -1,4 +1,4 @@
-"""What JAX tells about a running fit."""
+"""Reads the progress and memory of a fit that is running on JAX."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class JaxGauges(Keras3Gauges):
 
     @contextlib.contextmanager
     def timing_input(self) -> Iterator[list[float] | None]:
-        """Keras fetches each batch inside its train function."""
+        """Time the fetching of each batch, which Keras does inside its train function."""
         waited = [0.0]
         owner = getattr(sys.modules.get("keras.src.backend.jax.trainer"), "JAXEpochIterator", None)
         make = getattr(owner, "_get_iterator", None)
-        if make is None:  # then the wait counts as unknown
+        if make is None:  # The wait then counts as unknown.
             yield waited
             return
 

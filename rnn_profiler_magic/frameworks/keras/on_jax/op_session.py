@@ -1,4 +1,4 @@
-"""A few steps under JAX's profiler. Events name HLO instructions, whose metadata name layers."""
+"""Runs JAX's profiler for a few steps, and finds each op's layer in the HLO metadata."""
 
 from __future__ import annotations
 
@@ -99,7 +99,10 @@ def _op_names(modules: set[str | None]) -> dict[tuple[int | None, str | None], s
 
 
 def _program_id(proto: bytes) -> int:
-    """JAX has no getter for it, and brings no protobuf. The fields before it all have a length."""
+    """Read a program's id from its HloModuleProto, since JAX has no getter and no protobuf.
+
+    The fields before the id all begin with their length, so they can be skipped.
+    """
     stream = io.BytesIO(proto)
 
     def varint() -> int:

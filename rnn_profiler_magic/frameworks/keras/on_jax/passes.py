@@ -1,4 +1,4 @@
-"""A pass through a Keras model on JAX."""
+"""Runs a forward and backward pass through a Keras model on JAX."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What Keras 3's `compile` would have decided about XLA, had there been a GPU.
+"""Works out what Keras 3's `compile` would have decided about XLA, had there been a GPU.
 
 It turns XLA on unless it sees a layer that will get cuDNN, and never decides again. Without a GPU
 it leaves no sign of that, so the decision is noted at each `compile`.
@@ -18,7 +18,7 @@ from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.patching import wrapped
 from rnn_profiler_magic.frameworks.keras.keras3.dispatch import rnn_module
 
-_NOTE = "_rnnprofile_xla"  # on the model's compile config, which the next compile replaces
+_NOTE = "_rnnprofile_xla"  # It is set on the model's compile config, which each compile replaces.
 
 
 def watch_compile(keras: Any) -> contextlib.AbstractContextManager[None]:
@@ -46,7 +46,7 @@ def _noted(model: Any) -> tuple[Any, bool]:
 def _noting(compile: Any, model: Any, args: Any, options: Any) -> Any:
     __tracebackhide__ = True
     result = compile(*args, **options)
-    with faults.expected():  # then the verdicts go by the model's own `jit_compile`
+    with faults.expected():  # If this fails, the verdicts use the model's own `jit_compile`.
         request = (
             inspect.signature(compile).bind(*args, **options).arguments.get("jit_compile", "auto")
         )

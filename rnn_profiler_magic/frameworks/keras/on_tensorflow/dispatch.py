@@ -1,4 +1,4 @@
-"""Keras's dispatch on TensorFlow. Keras 2 shares the first class."""
+"""Asks Keras on TensorFlow which kernel a layer gets. Keras 2 uses TensorFlowDispatch too."""
 
 from __future__ import annotations
 

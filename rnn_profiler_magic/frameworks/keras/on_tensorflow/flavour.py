@@ -1,4 +1,4 @@
-"""Keras 3 on TensorFlow."""
+"""Assembles the flavour for Keras 3 on TensorFlow. Keras 2 uses the first two classes too."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _visible_ordinals() -> list[int]:
 
 class Keras3TensorFlowEditor(Keras3Editor):
     def set_arguments(self, layer: Any, arguments: dict[str, Any]) -> None:
-        """With a GPU, a new layer would tell the next `compile` whether it can do with XLA."""
+        """Set the arguments, and tell the next `compile` whether the layer now supports XLA."""
         super().set_arguments(layer, arguments)
         vars(layer)["supports_jit"] = not layer.use_cudnn or not tf.config.list_physical_devices(
             "GPU"

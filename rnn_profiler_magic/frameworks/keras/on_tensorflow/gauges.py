@@ -1,4 +1,4 @@
-"""What TensorFlow tells about a running fit. Keras 2 shares the first class."""
+"""Reads the progress and memory of a fit on TensorFlow. Keras 2 uses TensorFlowGauges too."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class TensorFlowGauges(Gauges):
         loss.numpy() if hasattr(loss, "numpy") else tf.test.experimental.sync_devices()
 
     def reading_alone(self) -> Any:
-        """Metrics and moving averages are reduced over all workers whenever they are read."""
+        """Read variables from this worker alone. Reading a metric otherwise involves them all."""
         strategy = getattr(self._model, "distribute_strategy", None)
         if getattr(strategy, "cluster_resolver", None) is None:
             return contextlib.nullcontext()
@@ -41,7 +41,7 @@ class TensorFlowGauges(Gauges):
 
     @contextlib.contextmanager
     def timing_input(self) -> Iterator[list[float] | None]:
-        """Recent Keras fetches each batch in Python, inside its train function."""
+        """Time the fetching of each batch, which recent Keras does inside its train function."""
         waited, thread = [0.0], threading.get_ident()
         fetch = iterator_ops.OwnedIterator.get_next_as_optional
 
@@ -61,7 +61,7 @@ class TensorFlowGauges(Gauges):
             yield waited
 
     def _noting_shapes(self) -> Any:
-        """XLA compiles anew for each shape of batch, also where TensorFlow does not trace anew."""
+        """Record each shape of batch, since XLA compiles for each even if nothing is retraced."""
         if getattr(self._model, "jit_compile", False) is not True:
             return contextlib.nullcontext()
         unwrap = optional_ops._OptionalImpl.get_value

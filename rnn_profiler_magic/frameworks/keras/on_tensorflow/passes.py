@@ -1,4 +1,4 @@
-"""A pass through a model on TensorFlow. Both Kerases share it."""
+"""Runs a forward and backward pass through a Keras 2 or Keras 3 model on TensorFlow."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class TensorFlowPasses(Passes):
 
 
 def _where_unmasked(output: Any) -> Any:
-    """Keras's losses ignore the timesteps that an output's mask marks as padding."""
+    """Zero the timesteps that the output's mask marks as padding, since losses ignore them."""
     mask = getattr(output, "_keras_mask", None)
     if isinstance(output, tf.RaggedTensor):
         return output.flat_values
@@ -54,5 +54,5 @@ def _weighted_mean(output: Any) -> Any:
 
 
 def _dense(gradient: Any) -> Any:
-    """An Embedding's gradient lists only the rows that were used."""
+    """Make a gradient dense. An Embedding's lists only the rows that were used."""
     return None if gradient is None else tf.convert_to_tensor(gradient)

@@ -1,4 +1,4 @@
-"""Keras 3's dispatch on torch."""
+"""Asks Keras 3 on torch which kernel a layer gets."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ENTRY_POINTS = ("lstm", "gru", "bidirectional_lstm", "bidirectional_gru")
 
 @functools.cache
 def _dispatch_for(device_type: str) -> Any:
-    """A private copy of Keras's RNN module that takes this kind of device for a GPU.
+    """Return a private copy of Keras's RNN module that takes this kind of device for a GPU.
 
     Keras asks `tensor.device.type == "cuda"`, which cannot be patched.
     """
@@ -87,7 +87,8 @@ class TorchDispatch(LoopingDispatch):
 
     @contextlib.contextmanager
     def without_cudnn(self) -> Iterator[None]:
-        if not hasattr(rnn, "_is_cuda_cudnn_available"):  # before Keras 3.10: no cuDNN path
+        # Before Keras 3.10 there is no cuDNN path.
+        if not hasattr(rnn, "_is_cuda_cudnn_available"):
             yield
             return
         with patched(rnn, "_is_cuda_cudnn_available", lambda: False):

@@ -1,4 +1,4 @@
-"""Keras 3 on torch."""
+"""Assembles the flavour for Keras 3 on torch."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class TorchCallSigns(CallSigns):
 
 class Keras3TorchEditor(Keras3Editor):
     def settle(self, model: Any) -> None:
-        """Each layer lists its weights for torch, and `zero_grad` reaches only those listed."""
+        """Register new weights with torch, since `zero_grad` reaches only registered ones."""
         super().settle(model)
         for layer in model._flatten_layers():
             if layer.built:
@@ -58,7 +58,7 @@ class _Devices(TorchDevices):
 class _OpSession(TorchOpSession):
     def __init__(self, model: Any, every_op: bool) -> None:
         if model.jit_compile:
-            raise Unsupported("the hooks that it needs would make torch.compile start over")
+            raise Unsupported("its hooks would make torch.compile compile the model again")
         super().__init__()
         self._hooks = contextlib.ExitStack()
         hook = self._hooks.enter_context

@@ -1,4 +1,4 @@
-"""Takes snapshots of a cell's fits, as a listener to their loops."""
+"""Takes snapshots of a cell's fits, by listening to their training loops."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from rnn_profiler_magic.snapshots import randomness, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
 from rnn_profiler_magic.snapshots.origin import Origin
 
-_FITS_WITH_GENERATORS = 50  # each adds 15 kB to every snapshot
+_FITS_WITH_GENERATORS = 50  # Each one adds 15 kB to every snapshot.
 
 
 class Checkpointer:
-    """One for each cell. Its fits share one file and one schedule."""
+    """Saves all the fits of one cell, which share one file and one schedule."""
 
     def __init__(self, snapshots: CellSnapshots) -> None:
         self._path = snapshots.path_of(writer.KERAS_FILE) if snapshots.are_taken else None
@@ -40,7 +40,7 @@ class Checkpointer:
             began = self._origins.setdefault(fit.model, [*filter(None, [fit.work.origin])])
             fit.origins = began
         self._were_unbuilt.setdefault(fit.model, not fit.model.built)
-        with faults.expected():  # not built yet, so the first snapshot will tell
+        with faults.expected():  # If the model is not built yet, the first snapshot shows the cost.
             self.writer.schedule.expect(model_tree.parameter_count(fit.model))
         return _FitSnapshots(self, fit) if self._path else Listener()
 
@@ -79,7 +79,10 @@ class Checkpointer:
             self.writer.write(functools.partial(weights_file.write, image, path), event)
 
     def _preparing(self, model: Any, saved: Description) -> tuple[str, ...]:
-        """Keras loads nothing into a model or an optimizer that has not made its variables."""
+        """Return the lines that the user must run before `load_weights`, with `{}` for the model.
+
+        Keras loads nothing into a model or an optimizer that has not made its variables.
+        """
         lines = []
         if self._were_unbuilt[model] and (config := model.get_build_config()):
             lines.append(f"{{}}.built or {{}}.build_from_config({config!r})")
@@ -91,7 +94,7 @@ class Checkpointer:
             own = f"{{}}.{name}"
             if hasattr(optimizer := getattr(model, name), "built"):
                 lines.append(f"{own}.built or {own}.build({weights})")
-            elif hasattr(optimizer, "build"):  # Keras 2's, which does nothing a second time
+            elif hasattr(optimizer, "build"):  # Keras 2's `build` does nothing the second time.
                 lines.append(f"{own}.build({weights})")
         return tuple(lines)
 
@@ -101,7 +104,7 @@ class _FitSnapshots(Listener):
         self._checkpointer, self._fit = checkpointer, fit
 
     def after_step(self, loop: Loop, steps: int) -> None:
-        if (own := self._fit.work) is not None and not own.model:  # by now it has weights
+        if (own := self._fit.work) is not None and not own.model:  # By now the model has weights.
             with loop.own_work("A snapshot may not match its fit"):
                 own.model = work.model_digest(work.signature(self._fit.model))
         if self._checkpointer.writer.is_due(at_epoch_end=False):
@@ -113,7 +116,7 @@ class _FitSnapshots(Listener):
             self._take(loop)
 
     def loop_ended(self, loop: Loop, is_finished: bool) -> None:
-        """The cell may still crash after a fit, and --resume may follow one that was stopped."""
+        """Take a last snapshot, since the cell may still crash, or a stopped fit be resumed."""
         if is_finished and self._fit.work is not None and loop.number <= _FITS_WITH_GENERATORS:
             with loop.own_work("A snapshot lacks the random state between its fits"):
                 self._fit.work.generators = randomness.read_generators()

@@ -1,4 +1,4 @@
-"""A resumed CSVLogger goes on in its file, where a new fit would empty it."""
+"""Makes a resumed fit log and shuffle as if it had never stopped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from rnn_profiler_magic.common.patching import wrapped
 
 @contextlib.contextmanager
 def csv_logs(keras: Any, callbacks: Sequence[Any], epochs_done: int) -> Iterator[None]:
-    """Around `on_train_begin`, which opens the files."""
+    """Make each CSVLogger append to its file, which a new fit would empty.
+
+    Use it around `on_train_begin`, which opens the files.
+    """
     with contextlib.ExitStack() as stack:
         for logger in callbacks if epochs_done else ():
             if isinstance(logger, keras.callbacks.CSVLogger) and os.path.isfile(logger.filename):
@@ -25,7 +28,7 @@ def csv_logs(keras: Any, callbacks: Sequence[Any], epochs_done: int) -> Iterator
 
 
 def _drop_rows_from(epoch: int, path: Path, separator: str) -> None:
-    """Epochs that ended after the snapshot are about to run again."""
+    """Remove the rows of the epochs that ended after the snapshot, since they run again."""
     rows = path.read_bytes().splitlines(keepends=True)
     while (
         rows
@@ -38,7 +41,10 @@ def _drop_rows_from(epoch: int, path: Path, separator: str) -> None:
 
 @contextlib.contextmanager
 def shuffling_as_after(epochs: int) -> Iterator[None]:
-    """The fit in this block shuffles its training data as if it had run these epochs already."""
+    """Make the fit in this block shuffle its data as if it had run these epochs already.
+
+    Newer Keras seeds each epoch's order with a count that restarts at every fit.
+    """
 
     def begin_epoch(enumerate_steps: Any, iterator: Any, args: Any, options: Any) -> Any:
         nonlocal epochs
@@ -48,7 +54,7 @@ def shuffling_as_after(epochs: int) -> Iterator[None]:
         epochs = 0  # From here on Keras counts by itself.
         return enumerate_steps(*args, **options)
 
-    # No earlier, since on TensorFlow the count is read once, as the iterator is made.
+    # The count must not change earlier: on TensorFlow it is read once, as the iterator is made.
     owner = getattr(sys.modules.get("keras.src.trainers.epoch_iterator"), "EpochIterator", None)
     with contextlib.ExitStack() as stack:
         if epochs and hasattr(owner, "_enumerate_iterator"):

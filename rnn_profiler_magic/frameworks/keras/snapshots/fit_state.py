@@ -1,4 +1,4 @@
-"""What a snapshot holds of a fit besides its weights: the history, and what callbacks have seen."""
+"""Tracks what a snapshot holds besides the weights: the history and the callbacks' state."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class FitState:
     def __init__(self, flavour: Flavour, model: Any, number: int) -> None:
         self.flavour, self.model, self.number = flavour, model, number
         self.history: History = {"epoch": [], "history": {}}
-        self.saved_callbacks: dict[str, dict[str, Any]] = {}  # to restore, from the snapshot
-        self.saved_generators: dict[str, Any] = {}  # likewise
+        self.saved_callbacks: dict[str, dict[str, Any]] = {}  # from the snapshot, to restore
+        self.saved_generators: dict[str, Any] = {}  # from the snapshot, to restore
         self.work: Work | None = None
-        self.origins: list[Origin] = []  # of its model's first fit, in each run so far
+        self.origins: list[Origin] = []  # how the model's first fit began, in each run so far
         self._earlier: History | None = None  # the epochs from before the snapshot
         self._callbacks: dict[str, Any] = {}
 
@@ -44,12 +44,12 @@ class FitState:
         }
 
     def add_epoch(self, epoch: int, metrics: dict[str, float]) -> None:
-        self.history["epoch"].append(int(epoch) - 1)  # as Keras counts them
+        self.history["epoch"].append(int(epoch) - 1)  # Keras counts epochs from 0.
         for name, value in metrics.items():
             self.history["history"].setdefault(name, []).append(value)
 
     def last_resumed_metrics(self) -> dict[str, float]:
-        """Of the snapshot's last epoch, if this fit was resumed."""
+        """Return the metrics of the snapshot's last epoch, if this fit was resumed."""
         earlier = self._earlier["history"] if self._earlier else {}
         return {name: values[-1] for name, values in earlier.items()}
 
@@ -75,18 +75,19 @@ class FitState:
         return continuing.csv_logs(self.flavour.keras, callbacks, epochs_done)
 
     def restore_generators(self) -> None:
-        """Last of all, since setting up a fit may draw from them."""
+        """Restore the random states. Do it last, since setting up a fit may draw from them."""
         randomness.write_generators(self.saved_generators)
 
     def adopt_callbacks(self, callbacks: Sequence[Any]) -> None:
-        """Follow the fit's callbacks, and give them back what they had seen.
+        """Keep track of the fit's callbacks, and restore their saved state.
 
         A resumed ModelCheckpoint would otherwise write a worse epoch over its best one.
         """
         self._callbacks = {}
         seen: Counter[str] = Counter()
         for callback in callbacks:
-            # Counted by class, since the callback that crashed may since have been removed.
+            # They are counted by class, because the user may have removed the callback that
+            # crashed.
             name = type(callback).__name__
             seen[name] += 1
             self._callbacks[key := f"{name} {seen[name]}"] = callback

@@ -1,4 +1,4 @@
-"""Decides which of a snapshot's fits a call of fit is, or says what differs."""
+"""Matches a call of fit with one of the snapshot's fits, or says what differs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots, refusal
 
 
 class Matcher:
-    """Goes through the snapshot's fits in their order, as the cell makes its own."""
+    """Goes through the snapshot's fits in order, as the cell calls its own."""
 
     def __init__(self, path: str, saved: Description, snapshots: CellSnapshots) -> None:
         self.path, self.saved, self._snapshots = path, saved, snapshots
@@ -26,7 +26,7 @@ class Matcher:
         self._has_met_model = False
 
     def match(self, fit: FitState, own: Work, signature: list[str]) -> str | None:
-        """The number of the fit in the snapshot, or None for that of another model."""
+        """Return this fit's number in the snapshot, or None if it trains some other model."""
         saved = self.saved
         number = self._number_of(own)
         if number is None and self._is_beside_the_snapshots_model(fit, signature):
@@ -35,14 +35,13 @@ class Matcher:
             self._pending.remove(number)
             return None
         if difference := work.signature_difference(saved.model[:-1], signature):
-            raise self._refusal(f"is of another model: {difference}")
+            raise self._refusal(f"is from a different model: {difference}")
         if number is None:
-            raise self._refusal(
-                f"is of other work. What differs: {'; '.join(self._differences(own))}"
-            )
+            differences = "; ".join(self._differences(own))
+            raise self._refusal(f"is from a different training run. What differs: {differences}")
         if number == str(saved.fit) and saved.model[-1] != f"optimizer {own.optimizer}":
             raise self._refusal(
-                f"is of another model: it has the {saved.model[-1]}, not {own.optimizer}"
+                f"is from a different model: it has the {saved.model[-1]}, not {own.optimizer}"
             )
         if not self._has_met_model:
             self._require_same_owner(fit)
@@ -54,7 +53,7 @@ class Matcher:
 
     def _number_of(self, own: Work) -> str | None:
         fits = self.saved.fits
-        if not fits:  # version 1 knows only their order
+        if not fits:  # Version 1 records only the order of the fits.
             return self._pending[0]
         alike = [
             n
@@ -63,31 +62,35 @@ class Matcher:
         ]
         if as_long := [n for n in alike if fits[n].epochs == own.epochs]:
             return as_long[0]
-        # A fit that is to be skipped must ask for what it had, and none may be passed over.
+        # A fit that will be skipped must ask for the same epochs, and the fits must keep their
+        # order.
         can_differ = alike and (
             alike[0] == str(self.saved.fit) or alike[0] not in self.saved.histories
         )
         return alike[0] if can_differ else None
 
     def is_the_snapshots_own_fit(self, own: Work) -> bool:
-        """After a loop has been entered at a later turn, the fits have other numbers."""
+        """True if this is the fit that the snapshot was taken in.
+
+        It is judged without the fit's number, which changes when a loop resumes at a later turn.
+        """
         earlier = self.saved.fits.get(str(self.saved.fit))
         if earlier is None or (earlier.model, earlier.nth) != (own.model, own.nth):
             return False
-        # Within its first epoch it would save no time, and running the turn again is exact.
+        # Resuming within the first epoch would save no time, and running the turn again is exact.
         return self.saved.epochs_done > own.epochs[0] and not any(own.differences(earlier))
 
     def _differences_from(self, own: Work, number: str) -> Iterator[str]:
         earlier = self.saved.fits[number]
         yield from own.differences(earlier)
-        # Where the cell trains several alike models, such a change may be another point of a sweep.
+        # If the cell trains several similar models, such a change may be another point of a sweep.
         others = {x.model for n, x in self.saved.fits.items() if n not in self.saved.histories}
         is_sweep, is_nameless = own.model in others, self.saved.origins and not self.saved.names
         if (is_sweep or is_nameless) and not own.epochs_before and own.rate != earlier.rate:
             was, now = words.number(earlier.rate), words.number(own.rate)
             yield f"the learning rate (it was {was}, and is {now})"
         if is_sweep and earlier.settings not in ("", own.settings):
-            yield "the batch size, a rate of dropout or a setting of the optimizer"
+            yield "the batch size, a dropout rate or an optimizer setting"
 
     def _differences(self, own: Work) -> list[str]:
         def of(number: str) -> Iterator[str]:
@@ -100,12 +103,12 @@ class Matcher:
         return min(filter(None, found), key=len, default=["the order of its fits"])
 
     def _is_beside_the_snapshots_model(self, fit: FitState, signature: list[str]) -> bool:
-        """Such as a baseline that was edited, or added to the cell."""
+        """True if this fit trains a second model, such as a baseline that was edited or added."""
         saved, namespace = self.saved, vars(sys.modules["__main__"])
         if signature != saved.model[:-1] and set(self._pending) - saved.histories.keys():
             return True
         for other in (namespace.get(name, fit.model) for name in saved.names):
-            with faults.expected():  # the name may now hold anything
+            with faults.expected():  # The variable may now hold anything.
                 if other is not fit.model and work.signature(other) == saved.model[:-1]:
                     return True
         return False
@@ -113,7 +116,7 @@ class Matcher:
     def _require_same_owner(self, fit: FitState) -> None:
         theirs, ours = self.saved.names, variables_holding(fit.model)
         if self._may_be_another_cells and theirs and not set(theirs) & set(ours):
-            raise self._refusal(f"is of another cell's work: its model is `{theirs[0]}`")
+            raise self._refusal(f"holds another cell's work: its model is `{theirs[0]}`")
 
     def _require_not_further(self, fit: FitState, own: Work, number: str) -> None:
         saved, steps = self.saved, optimizers.steps_taken(fit.model)
@@ -128,7 +131,8 @@ class Matcher:
         ):
             how = f"{steps:,} steps against {saved.steps_taken:,}"
         elif earlier.epochs_before != own.epochs_before > saved.epochs_done and (
-            not earlier.epochs_before or own.epochs_before == earlier.epochs[1]  # not pre-training
+            # This rules out pre-training.
+            not earlier.epochs_before or own.epochs_before == earlier.epochs[1]
         ):
             how = f"{own.epochs_before} epochs against {saved.epochs_done}"
         else:

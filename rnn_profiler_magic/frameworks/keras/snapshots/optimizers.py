@@ -1,4 +1,4 @@
-"""A model's optimizers, as far as Keras's weights file does not restore them by itself."""
+"""Reads and builds the parts of a model's optimizers that Keras's weights file leaves out."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def steps_taken(model: Any) -> int:
 
 
 def rate(model: Any) -> float | None:
-    """None under a schedule, which follows from the steps taken."""
+    """Return the learning rate, or None for a schedule, whose rate follows from the step count."""
     own = getattr(_main(model), "_learning_rate", None)
     return float(nests.value_of(own)) if hasattr(own, "assign") else None
 
@@ -33,7 +33,7 @@ def set_rate(model: Any, value: float) -> None:
 
 
 def built(model: Any) -> dict[str, list[int]]:
-    """For each that has its slots, the positions of its variables among the model's weights."""
+    """Return, for each built optimizer, the positions of its variables in `model.weights`."""
     positions = {id(weight): n for n, weight in enumerate(model.weights)}
     return {
         attribute: [positions[id(each)] for each in variables if id(each) in positions]
@@ -46,7 +46,10 @@ def built(model: Any) -> dict[str, list[int]]:
 
 
 def build(model: Any, wanted: dict[str, list[int]] | None) -> None:
-    """Keras loads nothing into one without slots. None stands for the compiled one alone."""
+    """Build the optimizers, because Keras loads nothing into one that is not built.
+
+    `wanted` is what `built` returned. If it is None, only the compiled optimizer is built.
+    """
     strategy = getattr(model, "distribute_strategy", None)
     for attribute, optimizer in all_of(model).items():
         variables = model.trainable_variables if optimizer is model.optimizer else []

@@ -1,4 +1,4 @@
-"""--resume: finds where in a cell's fits the snapshot was taken, and loads it there."""
+"""Finds the fit of a cell in which a snapshot was taken, and loads the snapshot there."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Resumer:
         self._is_rate_edited = self._is_over = self._has_skipped = False
 
     def resume(self, fit: FitState, call: inspect.BoundArguments, feed: Feed | None) -> bool:
-        """Begin a fit. True if the snapshot already holds all of its work."""
+        """Prepare a fit to resume. Return True if it had finished, and is to be skipped."""
         has_trained = fit.work and fit.work.origin and fit.work.origin.steps
         if self._snapshots.resumed_folder and has_trained and fit.flavour.draws_to_build:
             # A first fit in a process draws a batch. In an unbroken run this was not the first.
@@ -55,17 +55,18 @@ class Resumer:
             self._require_safe_to_skip(path, saved)
         fit.origins[:0] = [each for each in saved.origins if each not in fit.origins]
         fit.continue_from(saved.histories[number])
-        # A rate that nobody has touched since the last, skipped, fit was judged there.
+        # A rate that has not changed since the last skipped fit was already checked at that fit.
         if own.rate != self._rate_seen and number in saved.fits:
             self._is_rate_edited = own.rate not in (saved.fits[number].rate, saved.rate)
         self._rate_seen = own.rate
-        if number in saved.fits:  # for this run's own snapshots
+        if number in saved.fits:  # This run's own snapshots need these too.
             own.generators = saved.fits[number].generators
             own.rate = own.rate if self._is_rate_edited else saved.fits[number].rate
         if int(number) < saved.fit:
             # Nothing is loaded yet, or the code between the fits would change it a second time.
             self._has_skipped = True
-            randomness.write_generators(own.generators)  # the next fit's data may be drawn
+            # The next fit's data may be drawn at random.
+            randomness.write_generators(own.generators)
             return True
         self._load(fit, path, saved)
         epochs = call.arguments.get("epochs", 1)
@@ -90,7 +91,7 @@ class Resumer:
         return False
 
     def _match(self, fit: FitState, own: work.Work, signature: list[str]) -> str | None:
-        """The number that this fit has in the snapshot. The cell's first fit chooses that."""
+        """Return this fit's number in the snapshot. The cell's first fit chooses the snapshot."""
 
         def attempt(paths: list[str]) -> str | None:
             matcher = self._matcher or Matcher(
@@ -98,7 +99,7 @@ class Resumer:
             )
             if self._snapshots.resumed_folder is None:
                 number = matcher.match(fit, own, signature)
-            else:  # a loop has been entered, so all before its next turn is done with
+            else:  # A loop has been resumed, so everything before its next turn is finished.
                 number = str(matcher.saved.fit) if matcher.is_the_snapshots_own_fit(own) else None
             self._matcher = matcher
             return number
@@ -117,7 +118,7 @@ class Resumer:
             raise refusal(
                 path,
                 f"was taken after {fits} of this model. If they were skipped, {code} would run on "
-                "untrained weights. A loop can be entered again only outside any function",
+                "untrained weights. A loop can be resumed only outside any function",
                 ", or load it with the line in the crash's report, and leave those fits out",
             )
 
@@ -151,8 +152,8 @@ class Resumer:
     def close(self) -> None:
         if self._has_skipped:
             self._note(
-                "The fits before the snapshot's were skipped, and that one never came, so the "
-                "model lacks their training."
+                "Earlier fits were skipped, but the cell never reached the fit that the snapshot "
+                "is from, so the model lacks their training. Run the cell without --resume."
             )
 
 

@@ -1,4 +1,4 @@
-"""Whether a finished fit may be skipped: no code after it must see the untrained weights."""
+"""Tells whether a finished fit may be skipped. No later code may see the untrained weights."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _HOLD_WEIGHTS = ("weights", "variables", "kernel", "bias", "embeddings")
 
 
 def code_that_may_see_weights(is_in_same_loop: bool) -> str | None:
-    """Between the call of fit that is under way and the next one. None if there is none.
+    """Quote code that may read the weights before the next call of fit, or return None.
 
     `is_in_same_loop` says that the snapshot's fit is in a loop too.
     """
@@ -37,12 +37,12 @@ def code_that_may_see_weights(is_in_same_loop: bool) -> str | None:
 
 
 def _following(path: tuple[Any, ...]) -> Iterator[ast.stmt]:
-    """The statements that may run from here on, until the function or the cell ends."""
+    """Yield the statements that may run from here on, until the function or the cell ends."""
     for outer, inner in reversed(list(itertools.pairwise(path))):
         for block in (getattr(outer, name, None) for name in ("body", "orelse", "finalbody")):
             if isinstance(block, list) and inner in block:
                 if isinstance(outer, ast.For | ast.While):
-                    yield outer  # and its last turn is followed by the rest
+                    yield outer  # The whole loop may run again, before whatever follows it.
                     continue
                 is_innermost = not any(
                     isinstance(x, ast.stmt) for x in path[path.index(inner) + 1 :]

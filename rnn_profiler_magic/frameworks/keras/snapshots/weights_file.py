@@ -1,4 +1,4 @@
-"""The file that holds a snapshot of weights, optimizer and epoch.
+"""Reads and writes the file that holds a snapshot of weights, optimizer and epoch.
 
 A snapshot is an ordinary Keras weights file with more entries, so `model.load_weights` opens it.
 """
@@ -30,9 +30,8 @@ VERSION = 3
 _ENTRY = "rnn_profiler_magic"
 _BEST_WEIGHTS = "rnn_profiler_magic_best_weights"
 _HIDDEN = "rnn_profiler_magic_seeds_and_states"
-_SEAL = (
-    b"rnnprofile-xxh3:"  # and then a checksum of all before it. HDF5 ignores what follows its end
-)
+# The file ends with this and a checksum of all before it. HDF5 ignores what follows its own end.
+_SEAL = b"rnnprofile-xxh3:"
 _SEAL_BYTES = len(_SEAL) + 16
 
 
@@ -42,17 +41,17 @@ class Description:
     fit: int
     epochs_done: int
     step: int
-    is_finished: bool  # fit has returned
-    is_stopped: bool  # a callback has ended it, whatever its epochs
+    is_finished: bool  # whether fit has returned
+    is_stopped: bool  # whether a callback has stopped it early
     histories: dict[str, dict[str, Any]]  # by the number of each fit of this model in the cell
-    callbacks: dict[str, dict[str, float]]  # what they have seen so far, by class and position
+    callbacks: dict[str, dict[str, float]]  # the callbacks' state, by class and position
     version: int = VERSION
     # Version 1 has none of the rest.
-    fits: dict[str, Work] = field(default_factory=dict)  # all in the cell so far, by number
+    fits: dict[str, Work] = field(default_factory=dict)  # every fit in the cell so far, by number
     names: list[str] = field(default_factory=list)  # the variables that held the model
-    steps_taken: int | None = None  # by the optimizer
+    steps_taken: int | None = None  # the optimizer's step count
     rate: float | None = None
-    last_weight: int | None = None  # a digest, to tell a model that is just where this one was
+    last_weight: int | None = None  # a digest, to recognize a model with these very weights
     optimizers: dict[str, list[int]] | None = None
     generators: dict[str, Any] = field(default_factory=dict)
     # From version 3: the state in which the model's first fit began, and those resumed in since.
@@ -66,11 +65,11 @@ def image_of(
     description: Description,
     best_weights: dict[str, list[Any]],
 ) -> io.BytesIO:
-    """The file that `write` is to put at `path`."""
+    """Build in memory the file that `write` is to put at `path`."""
     import h5py
 
     partial = _partial(path)
-    # Built in memory, because HDF5 can crash the process when a write to a full disk fails.
+    # It is built in memory, because HDF5 can crash the process when a write to a full disk fails.
     image = io.BytesIO()
 
     class InMemory(h5py.File):
@@ -96,7 +95,8 @@ def _partial(path: str) -> str:
 
 
 def write(image: io.BytesIO, path: str) -> None:
-    with image, image.getbuffer() as data:  # a class's cycle would keep its memory for long
+    # The image is closed here, because a reference cycle through `InMemory` would keep it for long.
+    with image, image.getbuffer() as data:
         write_whole(path, data, _SEAL + xxhash.xxh3_128_digest(data), partial=_partial(path))
 
 
@@ -104,7 +104,7 @@ def describe(path: str) -> Description:
     import h5py
 
     with reading(path):
-        is_sealed = _is_sealed(path)  # first, since HDF5 can crash on a damaged file
+        is_sealed = _is_sealed(path)  # This comes first, since HDF5 can crash on a damaged file.
         with h5py.File(path, "r") as file:
             fields = json.loads(file[_ENTRY][()])
             if fields["version"] == 1 and "optimizer/vars/0" in file:
@@ -128,7 +128,7 @@ def _is_sealed(path: str) -> bool:
 
 
 def best_weights(path: str) -> dict[str, list[Any]]:
-    """What callbacks such as EarlyStopping would restore, keyed like `Description.callbacks`."""
+    """Return the weights that callbacks such as EarlyStopping keep, keyed like their state."""
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -140,7 +140,7 @@ def _arrays(group: Any) -> list[Any]:
 
 
 def load(flavour: Flavour, model: Any, path: str, saved: Description) -> None:
-    """All of it, or nothing."""
+    """Load the snapshot into the model. If that fails, the weights are left as they were."""
     import h5py
 
     optimizers.build(model, saved.optimizers)
@@ -152,7 +152,7 @@ def load(flavour: Flavour, model: Any, path: str, saved: Description) -> None:
             flavour.keras.Model.load_weights(model, path)
         with h5py.File(path, "r") as file:
             values = _arrays(file.get(_HIDDEN, {}))
-    except Exception as error:  # from Keras or HDF5, whose errors are of many kinds
+    except Exception as error:  # Keras and HDF5 raise many kinds of error.
         for variable, value in zip(variables, before, strict=True):
             variable.assign(value)
         cause = faults.handle(error, is_expected=True)

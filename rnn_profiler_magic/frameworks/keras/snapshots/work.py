@@ -1,4 +1,4 @@
-"""What tells one fit's work from another's: its model, optimizer, loss and data."""
+"""Identifies a Keras fit by its model, optimizer, loss and data."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from rnn_profiler_magic.snapshots.origin import Origin
 
 @dataclass(kw_only=True)
 class Work:
+    """What one fit trains, and on what. A snapshot is resumed only by a fit with the same."""
+
     model: str = ""  # a digest of its signature, once it has weights
     optimizer: str
     loss: str
@@ -29,17 +31,18 @@ class Work:
     data: str
     data_digest: str  # empty where the values cannot be seen
     epochs: list[int]  # the first and the last that the call asks for
-    rate: float | None  # as the fit began
-    epochs_before: int  # in the model's history, as the fit began
-    generators: dict[str, Any] = field(default_factory=dict)  # as it ended, for when it is skipped
+    rate: float | None  # the learning rate as the fit began
+    epochs_before: int  # the epochs in the model's history as the fit began
+    # the random states as the fit ended, which are restored if it is skipped
+    generators: dict[str, Any] = field(default_factory=dict)
     # Versions 1 and 2 have none of the rest.
     origin: Origin | None = None
-    turn: str | None = None  # of the loops around the call
-    nth: int = 0  # among the fits in that turn
-    settings: str = ""  # a digest of those that a sweep may vary, and that a user may also change
+    turn: str | None = None  # the variables of the loops around the call
+    nth: int = 0  # its position among the fits in that turn
+    settings: str = ""  # a digest of the settings that a sweep may vary, or a user may change
 
     def differences(self, earlier: Work) -> Iterator[str]:
-        """In words. The model is left to `signature_difference`."""
+        """Describe each difference, except in the model, which `signature_difference` compares."""
         if earlier.turn is not None and self.turn != earlier.turn:
             turns = f"it was {earlier.turn or 'none'}, and is {self.turn or 'none'}"
             yield f"the turn of the loop around it ({turns})"
@@ -75,7 +78,7 @@ def of(model: Any, call: inspect.BoundArguments, feed: Feed | None) -> Work:
 
 
 def _weights_digest(model: Any) -> str | None:
-    """The first and the last weight that are drawn at random stand for all."""
+    """Return a digest of the first and last randomly drawn weights, which stand for all."""
     drawn = [x for x in model.weights if len(getattr(x, "shape", ())) > 1] if model.built else []
     found = [digests.of_array(nests.value_of(each)) for each in drawn[:1] + drawn[-1:]]
     return digests.of_text(str(found)) if found else None
@@ -93,7 +96,10 @@ def epochs_in_history(model: Any) -> int:
 
 
 def signature(model: Any) -> list[str]:
-    """What makes two models the same. Names don't: they depend on what else was built before."""
+    """Describe the model's layers and shapes, so that two models can be compared.
+
+    Names are left out, because they depend on what else was built before.
+    """
     lines = []
     for _, layer in model_tree.walk(model):
         own = model_tree.weight_shapes(layer) if not model_tree.children(layer) else []
@@ -114,7 +120,7 @@ def signature_difference(theirs: list[str], ours: list[str]) -> str | None:
 
 
 def _plain(loss: Any) -> Any:
-    """nests.leaves would take a list of names for data."""
+    """Turn lists and dicts into tuples, since `nests.leaves` would take a list for data."""
     if isinstance(loss, dict):
         return tuple(map(_plain, loss.values()))
     return tuple(map(_plain, loss)) if isinstance(loss, list | tuple) else loss
@@ -145,10 +151,10 @@ def _numbers(values: list[Any]) -> list[float]:
 
 
 def _form(feed: Feed | None) -> str:
-    """Without the batch size, which may be what the user had to change."""
+    """Describe the data without its batch size, which the user may have had to change."""
     if feed is None:
         return "unknown"
-    if feed.kind != "arrays":  # a batch may be padded to a length of its own
+    if feed.kind != "arrays":  # Each batch may be padded to its own length, so shapes are left out.
         features = [f"{x.dtype}" for x in nests.leaves((feed.specs(), feed.target_specs()))]
         return f"a {feed.kind} of {', '.join(features) or 'batches'}"
     specs = nests.leaves((feed.specs(), feed.target_specs()))
@@ -166,7 +172,7 @@ def _values(given: dict[str, Any]) -> str:
             from rnn_profiler_magic.frameworks.tensorflow.crossing import datasets
 
             parts = list(filter(None, [datasets.source_digest(x)]))
-        case "sequence":  # it may shuffle its arrays in place, so their order does not count
+        case "sequence":  # It may shuffle its arrays in place, so their order is ignored.
             held = (each for _, each in sorted(vars(x).items()) if isinstance(each, np.ndarray))
             parts = [_unordered(each) for each in held if each.dtype.kind in "fiub"]
     weighting = (given.get("validation_split") or 0, given.get("class_weight"))

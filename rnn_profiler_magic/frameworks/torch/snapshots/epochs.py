@@ -12,7 +12,7 @@ from rnn_profiler_magic.snapshots import callers
 @dataclass(frozen=True)
 class EpochVariable:
     name: str
-    code: types.CodeType  # not its frame, which would keep the function's model alive
+    code: types.CodeType  # Holding the frame instead would keep the function's model alive.
 
     @property
     def is_in_a_function(self) -> bool:
@@ -22,7 +22,7 @@ class EpochVariable:
         return next((x.frame for x in stack if x.frame.f_code is self.code), None)
 
     def read(self) -> int | None:
-        """None once its function has returned."""
+        """Return the variable's value, or None once its function has returned."""
         frame: types.FrameType | None = sys._getframe()
         while frame is not None and frame.f_code is not self.code:
             frame = frame.f_back
@@ -31,7 +31,7 @@ class EpochVariable:
 
 
 def find(stack: list[callers.Caller]) -> EpochVariable | None:
-    """The one that is named so, or else that of the loop around the loop over the batches."""
+    """Find a loop variable with "epoch" in its name, or else the one around the batch loop."""
     loops = list(callers.loop_variables(stack))
     counting = [(x, name) for x, name in loops if type(x.frame.f_locals[name]) is int]
     named = [(x, name) for x, name in counting if "epoch" in name.lower()]

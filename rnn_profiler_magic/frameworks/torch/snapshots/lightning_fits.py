@@ -1,4 +1,4 @@
-"""Snapshots of Lightning's `fit`. Each is one of its own checkpoints, resumed by `ckpt_path`."""
+"""Takes snapshots of Lightning's `fit` as ordinary checkpoints, and resumes by `ckpt_path`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def hooked(package: str, snapshots: CellSnapshots) -> Iterator[None]:
     def fit(method: Any, trainer: Any, args: Any, options: Any) -> Any:
         run = None
         if snapshots.are_taken and trainer.world_size == 1 and not snapshots.is_in_a_trainer:
-            with faults.expected():  # wrong arguments, which Lightning is about to report
+            with faults.expected():  # Lightning is about to report wrong arguments itself.
                 call = inspect.signature(method).bind(*args, **options)
                 run = _Fit(snapshots, trainer, call, in_turn)
         return method(*args, **options) if run is None else run.run(method)
@@ -63,7 +63,8 @@ class _Fit:
         self._trainer, self._call = trainer, call
         self._work = lightning_work.of(call, in_turn)
         self._writer.schedule.expect(lightning_work.parameter_count(call))
-        self._resumed: dict[str, Any] | None = None  # until its random state has been put back
+        # It is kept until its random state has been restored.
+        self._resumed: dict[str, Any] | None = None
         self._held: tuple[dict[str, Any], SnapshotSaved] | None = None
         self._step_at_epoch: int | None = None
         self._is_able = True
@@ -79,12 +80,12 @@ class _Fit:
                 stack.callback(setattr, snapshots, "is_in_a_trainer", False)
             try:
                 result = fit(*self._call.args, **self._call.kwargs)
-            except BaseException:  # Lightning turns an interrupt into SystemExit
+            except BaseException:  # Lightning turns an interrupt into SystemExit.
                 self._keep_after_failure()
                 raise
-        if self._resumed is not None:  # no epoch was left
+        if self._resumed is not None:  # No epoch was left to train.
             randomness.write_generators(self._resumed["generators"])
-        elif self._trainer.interrupted:  # before 2.4, Lightning swallows the interrupt
+        elif self._trainer.interrupted:  # Before 2.4, Lightning swallows the interrupt.
             self._keep_after_failure()
         return result
 
@@ -93,7 +94,7 @@ class _Fit:
         facts = _facts_in(path)
         saved = lightning_work.read(facts["work"])
         if saved.is_later_than(self._work, self._snapshots.resumed_folder is not None):
-            return  # this fit runs again
+            return  # The snapshot is of a later fit, so this one runs again.
         objections = saved.objections(self._work)
         if why := next(objections, None) or self._snapshots.objection(
             path, saved.origins, self._work.origins[0]
@@ -130,14 +131,14 @@ class _Fit:
             self._writer.write_or_hold(self._writer.schedule, functools.partial(self._take, 0))
 
     def _take(self, steps: int, writes: bool) -> None:
-        """`steps` are those of an epoch that is under way."""
+        """Take a snapshot. `steps` counts the steps done in an unfinished epoch."""
         trainer, snapshots, began = self._trainer, self._snapshots, time.monotonic()
         if not self._is_able:
             return
         with snapshots.own_work():
             try:
                 checkpoint = state_file.copied(lightning_loop.checkpoint_of(trainer))
-            except Unsupported as error:  # the modules and optimizers are then saved by themselves
+            except Unsupported as error:  # plain_loops.py then saves the modules and optimizers.
                 self._is_able = snapshots.is_in_a_trainer = False
                 snapshots.recorder.emit(
                     NotResumable(snapshots.recorder.now(), "Lightning's fit", str(error))

@@ -12,7 +12,10 @@ from rnn_profiler_magic.frameworks.torch.snapshots import state_file
 
 
 def checkpoint_of(trainer: Any) -> dict[str, Any]:
-    """Resuming does not need the hyperparameters, so those that are objects are left out."""
+    """Return the trainer's checkpoint, without the hyperparameters that are objects.
+
+    Resuming does not need them, and they could only be pickled.
+    """
     checkpoint: dict[str, Any] = trainer._checkpoint_connector.dump_checkpoint()
     for key in ("hyper_parameters", "datamodule_hyper_parameters"):
         if key in checkpoint:
@@ -30,7 +33,10 @@ def followed(
     step_ended: Callable[[], object],
     epoch_ended: Callable[[], object],
 ) -> Iterator[None]:
-    """An epoch has ended only when every callback and scheduler has had its turn."""
+    """Call these functions from the trainer's loop for the length of the block.
+
+    `epoch_ended` is called only after every callback and scheduler has run.
+    """
 
     def hooked(
         loop: Any, name: str, before: Callable[[], object], after: Callable[[], object]
@@ -55,7 +61,10 @@ def followed(
 
 
 def go_on_as_if_unbroken(trainer: Any) -> None:
-    """Resumed, Lightning would keep the batches' order that it drew before it had loaded."""
+    """Make a resumed trainer start its epoch afresh.
+
+    It would otherwise keep the order of batches that it drew before it loaded the checkpoint.
+    """
     loop = trainer.fit_loop
     loop.restarting = False
     for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):

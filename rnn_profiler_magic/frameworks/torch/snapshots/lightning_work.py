@@ -1,4 +1,4 @@
-"""What tells one Lightning fit's work from another's: its module, settings, data and place."""
+"""Identifies a Lightning fit by its module, settings, data and place in the cell."""
 
 from __future__ import annotations
 
@@ -13,42 +13,46 @@ import torch
 from rnn_profiler_magic.common import digests, faults
 from rnn_profiler_magic.frameworks.torch.saved_kinds import TorchTensor
 from rnn_profiler_magic.snapshots import callers, origin
+from rnn_profiler_magic.snapshots.loops.objections import other_data
 from rnn_profiler_magic.snapshots.loops.state import State, all_of
 from rnn_profiler_magic.snapshots.origin import Origin
 
-_MAY_CHANGE = ("batch", "workers", "epochs", "steps")  # as after running out of memory
+# The user may change these, as after running out of memory.
+_MAY_CHANGE = ("batch", "workers", "epochs", "steps")
 
 
 @dataclass(kw_only=True)
 class LightningWork:
-    turn: str  # of the loops around the call
-    nth: int  # among the fits in that turn
-    weights: dict[str, str]  # their shapes, by their names
+    turn: str  # the variables of the loops around the call
+    nth: int  # its position among the fits in that turn
+    weights: dict[str, str]  # each weight's shape, by its name
     settings: dict[str, str]
-    data: dict[str, str]  # digests, by the paths of its arrays
+    data: dict[str, str]  # the digest of each array, by its path
     origins: list[Origin]
 
     def is_later_than(self, own: LightningWork, is_in_a_resumed_loop: bool) -> bool:
-        """Whether the cell has yet to reach the fit that this one describes."""
+        """True if the cell has yet to reach the fit that this describes."""
         if self.turn == own.turn:
             return own.nth < self.nth
         return is_in_a_resumed_loop or bool(self.turn)
 
     def objections(self, own: LightningWork) -> Iterator[str]:
+        """Yield the reasons not to resume `own` from this, as words to follow "the snapshot"."""
         if (self.turn, self.nth) != (own.turn, own.nth):
-            yield "is of another fit"
+            yield "is from a different call of fit"
         for name in sorted(self.weights.keys() | own.weights.keys()):
             was, now = (x.weights.get(name, "absent") for x in (self, own))
             if was and now and was != now:
-                yield f"is of another model: `{name}` was {was}, and is {now}"
+                yield f"is from a different model: `{name}` was {was}, and is {now}"
         if own.origins[0].weights in (each.weights for each in self.origins[1:]):
-            return  # it is the very module that was interrupted, and may have counted on
+            # This is the module that was interrupted, and training may have changed its settings.
+            return
         for name in sorted(self.settings.keys() & own.settings.keys()):
             if (was := self.settings[name]) != (now := own.settings[name]):
-                yield f"is of other work: `{name}` was {was}, and is {now}"
+                yield f"is from a different training run: `{name}` was {was}, and is {now}"
         for path in sorted(self.data.keys() & own.data.keys()):
             if self.data[path] != own.data[path]:
-                yield f"is of other data: `{path}` has other values, or another order or split"
+                yield other_data(path)
 
 
 def of(call: inspect.BoundArguments, in_turn: Counter[str]) -> LightningWork:
@@ -90,7 +94,7 @@ def _built_weights(module: Any) -> list[Any]:
 
 def _data(given: dict[str, Any]) -> dict[str, str]:
     sources = {name: given.get(name) for name in ("train_dataloaders", "datamodule")}
-    with faults.expected():  # data that cannot be read is not compared
+    with faults.expected():  # Data that cannot be read is not compared.
         entries = State(sources, all_of(sources)).read().table.values()
         return {each.path: each.digest for each in entries if each.digest}
     return {}

@@ -1,6 +1,6 @@
-"""Snapshots of a torch loop that --resume cannot enter again. The user loads them with one line.
+"""Takes snapshots of a torch loop that --resume cannot enter. The user loads them with a line.
 
-One is taken as an epoch's first step begins, since by then every scheduler has had its turn.
+A snapshot is taken as an epoch's first step begins, since by then every scheduler has stepped.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from rnn_profiler_magic.snapshots.writer import write_whole
 
 
 class TorchSnapshots(Listener):
-    """One for each cell. `trained` gives the models that it has trained, and the optimizers."""
+    """Takes one cell's snapshots. `trained` returns the cell's trained models and optimizers."""
 
     def __init__(
         self, snapshots: CellSnapshots, trained: Callable[[], tuple[list[Any], list[Any]]]
@@ -34,7 +34,8 @@ class TorchSnapshots(Listener):
         self._saved_step = self._epoch_began_at = 0
         self._variable: epochs.EpochVariable | None = None
         self._epoch: int | None = None
-        # The generators as the present epoch began. Its first step has drawn from them already.
+        # These are the random states from the start of the epoch, before its first step drew from
+        # them.
         self._generators: dict[str, Any] | None = None
         self._has_turned = False
         self._steps_per_epoch = math.inf if snapshots.recorder.plan.snapshot_every_s else 0
@@ -53,7 +54,7 @@ class TorchSnapshots(Listener):
             self._generators = state_file.generators()
 
     def loader_starts(self) -> None:
-        """It is about to draw the order of its batches."""
+        """Save the random states before a DataLoader draws the order of a new epoch's batches."""
         if self._variable and not self._has_turned and self._is_needed():
             self._has_turned = self._variable.read() != self._epoch
             if self._has_turned and self._writer.is_due(at_epoch_end=True):
@@ -76,7 +77,7 @@ class TorchSnapshots(Listener):
             self._take(self._loop, stack, begins_epoch=False, is_after_failure=True)
 
     def _is_needed(self) -> bool:
-        """Not where the cell's own loop over the epochs takes its snapshots."""
+        """False where the cell's own loop over the epochs already takes snapshots."""
         is_hidden = self._variable is not None and self._variable.is_in_a_function
         return is_hidden or not self._snapshots.is_in_a_loop
 
@@ -133,7 +134,11 @@ class TorchSnapshots(Listener):
 def _holders(
     models: list[Any], optimizers: list[Any], frame: types.FrameType | None
 ) -> tuple[dict[str, Any], list[str], str | None]:
-    """All by their keys, the keys that are the user's names, and the function that has those."""
+    """Name the objects to save.
+
+    Return the objects by their keys, the keys that are the user's own names, and the name of the
+    function in which those names are local.
+    """
     notebook = dict(vars(sys.modules["__main__"]))
     local = {} if frame is None or frame.f_locals is frame.f_globals else dict(frame.f_locals)
     outside = dict(_with_attributes({k: v for k, v in notebook.items() if local.get(k, v) is v}))
@@ -150,7 +155,7 @@ def _holders(
 
 
 def _with_attributes(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those of the user's own objects too, as in `self.optimizer`."""
+    """Yield the variables, and the attributes of the user's objects, such as `self.optimizer`."""
     public = {k: v for k, v in variables.items() if not k.startswith("_")}
     yield from public.items()
     for name, value in public.items():

@@ -1,4 +1,4 @@
-"""A training loop's state as a file that `torch.load(weights_only=True)` opens."""
+"""Writes a training loop's state as a file that `torch.load(weights_only=True)` opens."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def generators() -> dict[str, Any]:
 
 
 def belongs_to_a_step(value: Any, optimizers: list[Any]) -> bool:
-    """Whether it is a scaler, or a scheduler of one of these optimizers."""
+    """True for a gradient scaler, or for a scheduler of one of these optimizers."""
     if issubclass(type(value), SCALER):
         return True
     is_scheduler = hasattr(type(value), "state_dict") and hasattr(type(value), "step")
@@ -71,24 +71,24 @@ def loading_source(path: str, names: list[str], generators: Mapping[str, Any]) -
 
 
 def copied(contents: Mapping[str, Any]) -> dict[str, Any]:
-    """As plain data on the host, which further training does not change."""
+    """Return a copy as plain data on the CPU, which further training does not change."""
     return dict(plain(contents, lambda tensor: tensor.detach().to("cpu", copy=True)))
 
 
 def plain(value: Any, of_tensor: Callable[[Any], Any] = torch.Tensor.detach) -> Any:
-    """Raises Unsupported for what would have to be pickled as an object."""
+    """Return the value as plain data. Raise Unsupported if it would have to be pickled."""
     if type(value) in (torch.Tensor, torch.nn.Parameter):
         return of_tensor(value)
     if value is None or type(value) in (bool, int, float, str, bytes, torch.dtype):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, numbers.Real):  # as NumPy's, which a schedule may have put there
+    if isinstance(value, numbers.Real):  # A scheduler may have left NumPy numbers here.
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     if type(value) is np.ndarray and value.dtype.kind == "u":  # a random generator's state
         return value.tolist()
     if isinstance(value, Mapping):
-        # A scheduler's own methods are no part of its state.
+        # A scheduler's own methods are not part of its state.
         pairs = [
             (plain(k), plain(v, of_tensor)) for k, v in value.items() if not inspect.ismethod(v)
         ]
@@ -98,4 +98,4 @@ def plain(value: Any, of_tensor: Callable[[Any], Any] = torch.Tensor.detach) -> 
         return copy
     if type(value) in (list, tuple):
         return type(value)(plain(each, of_tensor) for each in value)
-    raise Unsupported(f"the state holds a {type(value).__name__}, which is no plain tensor")
+    raise Unsupported(f"the state holds a {type(value).__name__}, which is not a plain tensor")
