@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rnn_profiler_magic.cudnn.verdicts import Verdict
     from rnn_profiler_magic.findings.finding import Finding
 
+__version__ = "0.1.0"  # The build reads the package's version from this line.
+
 __all__ = [
     "Diagnosis",
     "Finding",
@@ -32,7 +34,7 @@ __all__ = [
     "portable",
 ]
 
-# Imported on first use: each child process imports this package, and needs none of them.
+# These are imported on first use, because every child process imports this package and needs none.
 _HOMES = {
     "api.checking": ("assert_cudnn", "check"),
     "api.comparing": ("compare",),
@@ -53,7 +55,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return [*__all__, "__version__"]
 
 
 def load_ipython_extension(shell: Any) -> None:

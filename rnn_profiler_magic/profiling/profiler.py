@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
-import importlib.metadata
 import os
 import platform
 import time
@@ -13,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from rnn_profiler_magic import __version__
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common import faults, job_terms, words
@@ -311,13 +311,11 @@ def _memory_warnings_after(diagnosis: Diagnosis | None, allowed_bytes: int | Non
 
 
 def _versions() -> dict[str, str]:
-    found = {
+    return {
         "python": platform.python_version(),
         "system": f"{platform.system()} {platform.release()}",
+        "rnn_profiler_magic": __version__,
     }
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        found["rnn_profiler_magic"] = importlib.metadata.version("rnn_profiler_magic")
-    return found
 
 
 def _seconds_from(variable: str, default: float) -> float:
