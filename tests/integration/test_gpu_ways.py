@@ -93,6 +93,68 @@ def test_a_gpus_trace_is_read_with_and_without_xla(kernel):
     assert kernel.eval("empty.problem") == "Failed to load libcupti"
 
 
+GPU_OPS = (
+    "sorted((x.scope, round(x.seconds * 1e6), x.launches, x.is_backward, x.is_cudnn)"
+    " for x in found.ops if x.on_gpu)"
+)
+KERNEL_SPANS = "sorted((round(start * 1e6), round(end * 1e6)) for start, end in found.kernels)"
+
+
+@pytest.mark.slow
+def test_a_gpus_trace_is_read_on_jax(jax_kernel):
+    jax_kernel.run(f"import sys; sys.path.append({str(SUPPORT)!r})")
+    jax_kernel.run("""
+        from gpu_traces import instruction, jax_trace
+        from rnn_profiler_magic.frameworks.keras.on_jax.op_session import read
+        forward = instruction("jit(step)/jvp(one)/dot_general")
+        found = read(jax_trace({
+            "/device:GPU:0": {"Stream #1": [(0, 5, instruction("jit(step)/jvp(two)/rnn_fwd"))]},
+            "/device:GPU:1": {
+                "Stream #1": [(0, 30, forward), (10, 10, forward), (90, 4, {})],
+                "Stream #2": [(40, 20, instruction("jit(step)/transpose(jvp(one))/dot_general"))],
+                "XLA Ops": [(0, 60, forward)],  # a summary of the streams, which must not count again
+            },
+            "/host:CPU": {"python3": [(0, 100, {})]},
+        }))
+    """)
+    assert jax_kernel.eval(GPU_OPS) == [
+        ("", 4, 1, False, False),
+        ("step/one/dot_general", 20, 1, True, False),
+        ("step/one/dot_general", 40, 2, False, False),
+        ("step/two/rnn_fwd", 5, 1, False, True),
+    ]
+    assert jax_kernel.eval("[x for x in found.ops if not x.on_gpu]") == []
+    assert jax_kernel.eval(KERNEL_SPANS) == [(0, 30), (10, 20), (40, 60), (90, 94)]
+
+
+@pytest.mark.slow
+def test_a_gpus_trace_is_read_on_torch(torch_kernel):
+    torch_kernel.run(f"import sys; sys.path.append({str(SUPPORT)!r})")
+    torch_kernel.run("""
+        from gpu_traces import read_by_torch
+        found = read_by_torch(
+            [
+                ("rnnprofile:model", 0, 50, -1, []),
+                ("rnnprofile:lstm", 1, 20, -1, []),
+                ("aten::_cudnn_rnn", 2, 10, 7, [(0, 10, 30), (0, 30, 35)]),
+                ("aten::addmm", 30, 40, 8, [(1, 40, 43)]),
+                ("autograd::engine::evaluate_function: CudnnRnnBackward0", 60, 80, 7, []),
+                ("aten::_cudnn_rnn_backward", 61, 70, -1, [(0, 70, 110)]),
+                ("aten::add_", 90, 95, -1, [(0, 110, 112)]),
+            ],
+            ranges=[("rnnprofile:lstm", 10, 35), ("Optimizer.step#SGD.step", 110, 112)],
+        )
+    """)
+    assert torch_kernel.eval(GPU_OPS) == [
+        ("", 2, 1, False, False),
+        ("model", 3, 1, False, False),
+        ("model/lstm", 5, 1, False, True),
+        ("model/lstm", 20, 1, False, True),
+        ("model/lstm", 40, 1, True, True),
+    ]
+    assert torch_kernel.eval(KERNEL_SPANS) == [(10, 30), (30, 35), (70, 110), (110, 112)]
+
+
 @pytest.mark.slow
 def test_on_jax_every_model_has_its_share_whatever_its_lengths(jax_kernel):
     jax_kernel.run("""

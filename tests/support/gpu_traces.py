@@ -1,10 +1,10 @@
-"""Small traces with the structure that a GPU's have. For use in a kernel that has TensorFlow."""
-
-from rnn_profiler_magic.frameworks.tensorflow.op_session import space_type
+"""Small traces with the structure that a GPU's have. Each needs its framework in the kernel."""
 
 
 def trace(kernels, errors=()):
-    """Each kernel is (stream, start, duration, stats), in microseconds."""
+    """Return a trace of TensorFlow's. A kernel is (stream, start, duration, stats), in microseconds."""
+    from rnn_profiler_magic.frameworks.tensorflow.op_session import space_type
+
     space = space_type()(errors=errors)
     plane, lines, ids = space.planes.add(name="/device:GPU:0"), {}, {}
     plane.event_metadata[1].id, plane.event_metadata[1].name = 1, "kernel"
@@ -23,3 +23,78 @@ def trace(kernels, errors=()):
 
 def under_xla(name):
     return {"tf_op": "XlaModule:", "hlo_op": "fusion", "name": name}
+
+
+def jax_trace(planes):
+    """Return a trace of JAX's, from {plane: {line: [(start, duration, stats)]}}, in microseconds."""
+    import jax
+
+    ids = {"name": 1, "hlo_op": 2, "hlo_module": 3, "program_id": 4}
+
+    def stat(name, value):
+        field = f"int64_value: {value}" if isinstance(value, int) else f'str_value: "{value}"'
+        return f"stats {{ metadata_id: {ids[name]} {field} }}"
+
+    text = []
+    for plane, lines in planes.items():
+        text += [
+            f'planes {{ name: "{plane}"',
+            'event_metadata { key: 1 value { id: 1 name: "k" } }',
+        ]
+        text += [
+            f'stat_metadata {{ key: {n} value {{ id: {n} name: "{x}" }} }}' for x, n in ids.items()
+        ]
+        for number, (line, events) in enumerate(lines.items()):
+            text.append(f'lines {{ id: {number} name: "{line}"')
+            for start, duration, stats in events:
+                times = f"offset_ps: {start * 10**6} duration_ps: {duration * 10**6}"
+                text += [
+                    f"events {{ metadata_id: 1 {times}",
+                    *map(stat, stats, stats.values()),
+                    "}",
+                ]
+            text.append("}")
+        text.append("}")
+    return jax.profiler.ProfileData.from_text_proto("\n".join(text))
+
+
+def instruction(name):
+    """Return the stats that XLA gives a GPU kernel of JAX's."""
+    return {"name": name, "hlo_op": "fusion.1", "hlo_module": "jit_made_up", "program_id": 7}
+
+
+def read_by_torch(host, ranges=()):
+    """Return what our session reads when torch's profiler gives it these events.
+
+    An event of the host is (name, start, end, sequence number, kernels), and a kernel is
+    (GPU, start, end), in microseconds. `ranges` are the GPU's copies of the host's named ranges.
+    """
+    from unittest import mock
+
+    from torch.autograd import DeviceType
+    from torch.autograd.profiler_util import EventList, FunctionEvent
+
+    from rnn_profiler_magic.frameworks.torch.op_session import TorchOpSession
+
+    events = []
+
+    def add(name, start, end, **facts):
+        events.append(
+            FunctionEvent(
+                id=len(events), name=name, thread=1, start_us=start, end_us=end, stack=[], **facts
+            )
+        )
+        return events[-1]
+
+    for name, start, end, number, kernels in host:
+        op = add(name, start, end, sequence_nr=number)
+        for gpu, began, ended in kernels:
+            op.append_kernel("kernel", gpu, ended - began)
+            add("kernel", began, ended, device_type=DeviceType.CUDA, device_index=gpu)
+    for name, start, end in ranges:
+        add(name, start, end, device_type=DeviceType.CUDA).is_user_annotation = True
+    tree = EventList(events)
+    tree._build_tree()
+    with mock.patch("torch.profiler.profile") as profile:
+        profile.return_value.events.return_value = tree
+        return TorchOpSession().stop()
