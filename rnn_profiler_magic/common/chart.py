@@ -19,6 +19,7 @@ class Line:
     has_markers: bool = False
     is_faint: bool = False  # a GPU that the cell does not use
     points: list[Point] = field(default_factory=list)
+    short_name: str = ""  # for a crowded legend
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Plot:
     @property
     def legend(self) -> list[tuple[str, str]]:
         """Names and colours. A lone line needs none."""
-        named = [(x.name, x.colour) for x in self.lines if not x.is_faint]
-        if len(named) > 4:
-            named = [(name.removeprefix("GPU "), colour) for name, colour in named]
+        own = [x for x in self.lines if not x.is_faint]
+        is_crowded = len(own) > 4
+        named = [(x.short_name if is_crowded and x.short_name else x.name, x.colour) for x in own]
         named += [("other GPUs", x.colour) for x in self.lines if x.is_faint][:1]
         return named if len(self.lines) > 1 else []
 

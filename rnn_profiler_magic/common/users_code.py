@@ -26,6 +26,12 @@ def describe_line(filename: str, line: int, function: str | None = None) -> str:
     return f"{', '.join(parts)}: {redact(linecache.getline(filename, line).strip())}"
 
 
+def place_and_code(described: str) -> tuple[str, str]:
+    """Split what `describe_line` returns, which is also how a record stores a line of code."""
+    place, _, code = described.partition(": ")
+    return place, code
+
+
 def variables_holding(obj: Any) -> list[str]:
     """In the notebook or script. IPython's own, such as `_3`, are left out."""
     namespace = vars(sys.modules["__main__"]).copy()

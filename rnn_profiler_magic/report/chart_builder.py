@@ -24,7 +24,8 @@ _GPU_COLOURS = (
     "#94a3b8",
 )
 _OTHER_GPU_COLOUR = "#9ca3af"
-PANELS = {
+_GPU_PLOTS = {"gpu": "u", "gpu_memory": "m"}  # A line's key is this letter and the GPU's index.
+_TITLES = {
     "gpu": "GPU utilisation (%)",
     "gpu_memory": "GPU memory (GiB)",
     "cpu": "CPU (% of all cores)",
@@ -50,10 +51,10 @@ class ChartBuilder:
 
     def __init__(self, start_s: float | None = None) -> None:
         self.lines: dict[str, Line] = {}
-        self.panel_of: dict[str, str] = {}
+        self.plot_of: dict[str, str] = {}
         self._start_s, self._has_ended = start_s, False
         self._with_data: set[str] = set()
-        self.titles = dict(PANELS)
+        self.titles = dict(_TITLES)
         self.epochs: list[float] = []
         self.warm_ups: list[tuple[float, float]] = []
         self._epochs_seen, self._epoch_stride = 0, 1
@@ -62,12 +63,12 @@ class ChartBuilder:
         self._inference: set[int] = set()
         # For each line, work and seconds that are too brief for a point of their own.
         self._pending: dict[str, tuple[float, float]] = {}
-        self._add_line("cpu", "cpu", "CPU", "#3b82f6")
-        self._add_line("ram", "ram", "RAM", "#a78bfa")
-        self._add_line("throughput", "throughput", "training", "#14b8a6")
-        self._add_line("inference", "throughput", "inference", "#3b82f6")
-        self._add_line("loss", "loss", "loss", "#f59e0b")
-        self._add_line("val_loss", "loss", "val_loss", "#e879a6", has_markers=True)
+        self._add_line("cpu", Line("cpu", "CPU", "#3b82f6"))
+        self._add_line("ram", Line("ram", "RAM", "#a78bfa"))
+        self._add_line("throughput", Line("throughput", "training", "#14b8a6"))
+        self._add_line("throughput", Line("inference", "inference", "#3b82f6"))
+        self._add_line("loss", Line("loss", "loss", "#f59e0b"))
+        self._add_line("loss", Line("val_loss", "val_loss", "#e879a6", has_markers=True))
 
     def add(self, event: e.Event) -> list[tuple[str, Point]]:
         """Returns the new points, by the key of their line."""
@@ -92,29 +93,29 @@ class ChartBuilder:
     def chart(self, tally: GpuTally) -> Chart:
         """Return a chart of the lines that have data. It shares their lists of points."""
         plots = []
-        for panel, title in self.titles.items():
-            keys = [k for k in self.lines if self.panel_of[k] == panel and k in self._with_data]
+        for plot, title in self.titles.items():
+            keys = [k for k in self.lines if self.plot_of[k] == plot and k in self._with_data]
             lines = [self.lines[key] for key in keys]
-            if lines and panel in ("gpu", "gpu_memory"):
-                plots.append(self._gpu_plot(panel, title, lines, tally))
+            if lines and plot in _GPU_PLOTS:
+                plots.append(self._gpu_plot(plot, title, lines, tally))
             elif lines:
-                plots.append(Plot(panel, title, lines, 100.0 if panel == "cpu" else None))
+                plots.append(Plot(plot, title, lines, 100.0 if plot == "cpu" else None))
         return Chart(plots, self.epochs, self.warm_ups, self._caption())
 
-    def _gpu_plot(self, panel: str, title: str, lines: list[Line], tally: GpuTally) -> Plot:
+    def _gpu_plot(self, plot: str, title: str, lines: list[Line], tally: GpuTally) -> Plot:
         """Put the run's own GPUs first, and draw the others faintly."""
         gpus = tally.used or [use.gpu for use in tally.by_index.values()]
-        own = {f"{kind}{gpu.index}" for gpu in gpus for kind in "um"}
+        own = {f"{_GPU_PLOTS[plot]}{gpu.index}" for gpu in gpus}
         others = (
             dataclasses.replace(x, colour=_OTHER_GPU_COLOUR, is_faint=True)
             for x in lines
             if x.key not in own
         )
         size = max((gpu.memory_total_bytes or 0 for gpu in gpus), default=0)
-        top = 100.0 if panel == "gpu" else _gibibytes(size) or None
-        if panel == "gpu_memory" and top:
+        top = 100.0 if plot == "gpu" else _gibibytes(size) or None
+        if plot == "gpu_memory" and top:
             title = f"GPU memory (of {top:.3g} GiB)"
-        return Plot(panel, title, [*(x for x in lines if x.key in own), *others], top)
+        return Plot(plot, title, [*(x for x in lines if x.key in own), *others], top)
 
     def _caption(self) -> str:
         every = "each epoch" if self._epoch_stride == 1 else f"every {self._epoch_stride} epochs"
@@ -130,10 +131,8 @@ class ChartBuilder:
     def _on_axis(self, time_s: float) -> float:
         return max(0.0, round(time_s - (self._start_s or 0.0), 2))
 
-    def _add_line(
-        self, key: str, panel: str, name: str, colour: str, has_markers: bool = False
-    ) -> None:
-        self.lines[key], self.panel_of[key] = Line(key, name, colour, has_markers), panel
+    def _add_line(self, plot: str, line: Line) -> None:
+        self.lines[line.key], self.plot_of[line.key] = line, plot
 
     def _values(self, event: e.Event) -> Iterator[tuple[str, float | None]]:
         match event:
@@ -158,8 +157,10 @@ class ChartBuilder:
             case e.GpusFound():
                 for position, device in enumerate(event.gpus):
                     colour = _GPU_COLOURS[position % len(_GPU_COLOURS)]
-                    self._add_line(f"u{device.index}", "gpu", f"GPU {device.index}", colour)
-                    self._add_line(f"m{device.index}", "gpu_memory", f"GPU {device.index}", colour)
+                    number = str(device.index)
+                    for plot, kind in _GPU_PLOTS.items():
+                        line = Line(f"{kind}{number}", f"GPU {number}", colour, short_name=number)
+                        self._add_line(plot, line)
 
     def _progress(self, event: e.Progress) -> Iterator[tuple[str, float | None]]:
         elapsed_s = event.steps_s + (event.input_s or 0.0) + event.callbacks_s
@@ -169,7 +170,7 @@ class ChartBuilder:
         if self._counts_samples is None:
             self._counts_samples = event.samples is not None
             self.titles["throughput"] = (
-                PANELS["throughput"] if event.samples else "Throughput (steps/s)"
+                _TITLES["throughput"] if event.samples else "Throughput (steps/s)"
             )
         if event.is_warm_up:
             span = (self._on_axis(event.time_s - elapsed_s), self._on_axis(event.time_s))

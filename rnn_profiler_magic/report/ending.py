@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.users_code import place_and_code
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
@@ -42,7 +43,7 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
     if ended.status != "ok":
         return _failure(summary, ended, took)
     main, ran = summary.main, f"The {summary.terms.job} ran in {took}"
-    if summary.record.last(e.Resumed) and not any(x.steps for x in summary.trainings):
+    if _had_nothing_left(summary):
         return f"{ran}. Its snapshot had finished training, so no step was left."
     if main is None and summary.record.last(e.Surveyed):  # --resume skipped its fits
         return f"{ran} and trained nothing."
@@ -56,14 +57,14 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
             f"{ran} and ran no Keras or PyTorch model, so only its time and memory were recorded."
         )
     done = f"{_work_done(summary)} in {took}"
-    if findings and findings[0].severity == "warning":
-        return f"{findings[0].title} ({done})."
+    if leading := leading_finding(summary, findings):
+        return f"{leading.title} ({done})."
     own = {k: v for k, v in summary.seconds.items() if k not in ("hand-over", "profiling")}
     working = (own["steps"] + own["inference"]) / summary.own_s
     if not is_mostly_model(summary):
         part = max(own.keys() - {"steps", "inference"}, key=own.__getitem__)
         where = "code outside the model"
-        where += f", such as {summary.lines[0][0].partition(':')[0]}" if summary.lines else ""
+        where += f", such as {place_and_code(summary.lines[0][0])[0]}" if summary.lines else ""
         share = words.share(own[part] / summary.own_s)
         verdict = f"{share} of the time went to {where if part == 'rest of the cell' else part}"
     elif findings:
@@ -75,6 +76,18 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
     if not any(x.survey is None or x.survey.layers for x in summary.trainings):
         return f"The model has no recurrent layer. {verdict} ({done})."
     return f"{verdict} ({done})."
+
+
+def leading_finding(summary: Summary, findings: list[Finding]) -> Finding | None:
+    """Return the finding whose title is the run's headline, if there is one."""
+    is_ok = summary.ended is not None and summary.ended.status == "ok"
+    if not is_ok or summary.main is None or _had_nothing_left(summary):
+        return None
+    return findings[0] if findings and findings[0].severity == "warning" else None
+
+
+def _had_nothing_left(summary: Summary) -> bool:
+    return bool(summary.record.last(e.Resumed)) and not any(x.steps for x in summary.trainings)
 
 
 def is_mostly_model(summary: Summary) -> bool:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from rnn_profiler_magic.common.users_code import place_and_code
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
@@ -35,7 +36,7 @@ def _without_needless_text(record: Record) -> Iterator[e.Event]:
         if isinstance(event, e.Ended):
             yield of_run.without_needless_log(event)
         elif isinstance(event, e.LinesSampled) and not run_report.shows_slow_lines(Summary(record)):
-            places = tuple((line.partition(": ")[0], seconds) for line, seconds in event.lines)
+            places = tuple((place_and_code(line)[0], seconds) for line, seconds in event.lines)
             yield e.LinesSampled(event.time_s, places)
         else:
             yield event

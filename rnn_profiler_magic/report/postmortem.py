@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.users_code import place_and_code
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.cudnn import verdicts
@@ -39,8 +40,8 @@ def _facts(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[s
     if diagnosis.ending:
         yield f"Ended with {diagnosis.ending}, {ending.place(summary, ended)}."
     if ended.user_line:
-        where, _, code = ended.user_line.partition(": ")
-        yield f"Your code was at {where}" + f": `{code}`" * bool(code)
+        where, code = place_and_code(ended.user_line)
+        yield f"Your code was at {where}: `{code}`" if code else f"Your code was at {where}"
     if diagnosis.cudnn_config:
         paths = of_run.matching_layers(summary, diagnosis)
         match = " or ".join(f"`{path}`" for path in paths) or "no layer of this model"

@@ -38,14 +38,13 @@ def blocks(summary: Summary) -> list[d.Block]:
     ended = summary.ended
     if ended and not ended.work_kept and ended.position is None:  # nothing ran
         return [headline(summary), *notes(summary.notes)]
-    top, found = headline(summary), rules.find(summary)
     is_ok = ended is not None and ended.status == "ok"
     return [
-        top,
+        headline(summary),
         *(glance.of_run(summary) if is_ok else ()),
         *_ending(summary),
         *(() if is_ok else glance.of_run(summary)),
-        *_findings(found, top),
+        *_findings(summary, rules.find(summary)),
         *notes(summary.notes),
         *variant_table.blocks(summary),
         *_beyond_fit(summary),
@@ -61,14 +60,13 @@ def blocks(summary: Summary) -> list[d.Block]:
 def above_a_traceback(summary: Summary) -> list[d.Block]:
     """After an ordinary exception, nothing may push its message out of sight."""
     found = [each for each in rules.find(summary) if each.severity == "warning"]
-    top = headline(summary)
     hint = d.Paragraph("`last_run()` shows the layers and the plots.", is_faint=True)
     return [
-        top,
+        headline(summary),
         *_ending(summary),
-        *_findings(found, top),
+        *_findings(summary, found),
         *notes(summary.notes),
-        *[hint] * bool(summary.main),
+        *([hint] if summary.main else []),
     ]
 
 
@@ -146,14 +144,16 @@ def _ending(summary: Summary) -> Iterator[d.Block]:
         yield d.Folded(title, [d.Verbatim(stalled.stack[:4000])])
 
 
-def _findings(found: list[Finding], top: d.Headline) -> Iterator[d.Block]:
+def _findings(summary: Summary, found: list[Finding]) -> Iterator[d.Block]:
+    in_headline = ending.leading_finding(summary, found)
     for finding in found:
         maths = "This changes the maths." if finding.changes_maths else "The maths stays the same."
-        title = "Hint: " * (finding.severity == "hint") + finding.title
-        edit = finding.edit[-_MAX_ADVICE:] + "." * (finding.edit[-1:] != "`")
-        is_said = finding is found[0] and title in top.text
+        title = f"Hint: {finding.title}" if finding.severity == "hint" else finding.title
+        edit = finding.edit[-_MAX_ADVICE:]
+        if not edit.endswith("`"):  # A full stop after code might be pasted with it.
+            edit += "."
         text = f"{finding.evidence[:_MAX_ADVICE]}\n{maths} Edit: {edit}"
-        yield d.Advice(None if is_said else title, text, finding.id)
+        yield d.Advice(None if finding is in_headline else title, text, finding.id)
 
 
 def _beyond_fit(summary: Summary) -> Iterator[d.Block]:

@@ -80,6 +80,7 @@ def _both_charts(*summaries: Summary) -> Chart:
                     line,
                     key=f"{run} {line.key}",
                     name=f"{run} {line.name}" if len(own) > 1 else f"{run} run",
+                    short_name="",
                     colour=colours[min(position, 1)],
                 )
                 for position, line in enumerate(own)

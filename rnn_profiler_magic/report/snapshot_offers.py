@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from rnn_profiler_magic.common import words
 from rnn_profiler_magic.record import events as e
-from rnn_profiler_magic.record.layers import Names
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
-
-# For a run of an earlier release, which did not note what its optimizer needs.
-_USUAL_PREPARING = ("{}.optimizer.build({}.trainable_variables)",)
+from rnn_profiler_magic.seam import frameworks
 
 
 def of_run(summary: Summary) -> list[str]:
@@ -35,33 +34,29 @@ def of_run(summary: Summary) -> list[str]:
 
 
 def _resuming(summary: Summary, saved: e.SnapshotSaved | e.Resumed) -> str:
-    again = f"run the {summary.terms.job} again with `{summary.terms.command} --resume`."
+    job, command = summary.terms.job, summary.terms.command
+    resuming = f"To continue from it, run the {job} again with `{command} --resume`."
     if saved.maker == "loop":
-        where = f"before {saved.turn}" if saved.turn else "after the loop's last turn"
+        when = f"before {saved.turn}" if saved.turn else "after the loop's last turn"
         return (
-            f"A snapshot of the loop's models, optimizers and variables was taken {where}. "
-            f"To continue from it, {again}"
+            f"A snapshot of the loop's models, optimizers and variables was taken {when}. "
+            f"{resuming}"
         )
-    where = f"after {words.count(saved.epochs_done, 'epoch')}"
-    where += f" and {words.count(saved.step, 'step')}" if saved.step else ""
-    if saved.maker == "lightning":
-        return (
-            f"A Lightning checkpoint was taken {where}. To continue from it, {again} "
-            f"Or give `fit` the argument `ckpt_path={saved.path!r}`."
-        )
-    training = summary.training_of(saved.fit)
-    model = (training.names if training else Names()).model
-    where += f" of fit {saved.fit}" * (saved.fit > 1)
-    taken = f"A snapshot of `{model}`'s weights and optimizer was taken {where}."
-    preparing = getattr(saved, "preparing", ()) or _USUAL_PREPARING
-    lines = [
-        *(each.replace("{}", model) for each in preparing),
-        f"{model}.load_weights({saved.path!r})",
-    ]
-    loading = f"`{'; '.join(lines)}`"
-    if summary.record.last(e.Ranked):
-        return f"{taken} Have every worker load the same one, as with {loading}."
-    return f"{taken} To continue from it, {again} Or load it with {loading}."
+    when = f"after {_epochs_and_steps(saved)}"
+    if part := _part_for(saved):
+        return part.snapshot_offer(summary, saved, when, resuming)
+    return f"A snapshot was taken {when}. {resuming}"
+
+
+def _part_for(saved: e.SnapshotSaved | e.Resumed) -> Any:
+    """Return the part of the framework whose fit took this snapshot, or None."""
+    parts = frameworks.all_parts("snapshot_offers")
+    return next((part for part in parts if saved.maker == part.SNAPSHOT_MAKER), None)
+
+
+def _epochs_and_steps(saved: e.SnapshotSaved | e.Resumed) -> str:
+    epochs = words.count(saved.epochs_done, "epoch")
+    return f"{epochs} and {words.count(saved.step, 'step')}" if saved.step else epochs
 
 
 def loading_by_hand(record: Record, saved: e.SnapshotSaved) -> str:
@@ -91,12 +86,13 @@ def _why_not(event: e.NotResumable) -> str:
 
 
 def of_resuming(resumed: e.Resumed) -> str:
+    """Say from which point a run was resumed."""
     if resumed.maker == "loop":
         where = f"at {resumed.turn}" if resumed.turn else "after its loop"
         return f"Resumed from a snapshot, {where}."
-    said = f"Resumed from a snapshot, after {words.count(resumed.epochs_done, 'epoch')}"
-    if resumed.step and resumed.maker == "lightning":
-        return f"{said} and {words.count(resumed.step, 'step')}."
-    return f"{said}." + f" The {resumed.step} steps of the unfinished epoch ran again." * bool(
-        resumed.step
-    )
+    if resumed.step and (part := _part_for(resumed)) and part.REPEATS_UNFINISHED_EPOCH:
+        return (
+            f"Resumed from a snapshot, after {words.count(resumed.epochs_done, 'epoch')}. "
+            f"The {resumed.step} steps of the unfinished epoch ran again."
+        )
+    return f"Resumed from a snapshot, after {_epochs_and_steps(resumed)}."

@@ -35,7 +35,7 @@ def _entries(record: Record) -> Iterator[dict[str, Any]]:
     for event in record:
         for key, (_, value) in builder.add(event):
             if value is not None:
-                name = f"{builder.titles[builder.panel_of[key]]}: {builder.lines[key].name}"
+                name = f"{builder.titles[builder.plot_of[key]]}: {builder.lines[key].name}"
                 yield {
                     "ph": "C",
                     "name": name,

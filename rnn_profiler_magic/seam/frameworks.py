@@ -13,9 +13,12 @@ A framework is a row here, and a folder in frameworks/ with some of these files,
     chosen_gpus  adapts its startup settings to the GPUs that --device has chosen
     memory       reads its counters of GPU memory
     hooks        stays in place between cells
+    snapshot_offers  words how to go on from a snapshot of its fit
+    command_line     gives `rnnprofile doctor` its script, and loads files for `rnnprofile check`
 
 `verdicts`, `wording` and `replay` also serve saved runs, so they must not import the framework.
-Nor must `obstacles` and `chosen_gpus`, which are also asked where it has not been imported.
+Nor must `obstacles`, `chosen_gpus`, `snapshot_offers` and `command_line`, which are also asked
+where it has not been imported.
 Nothing here imports a framework that the process has not imported already.
 """
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import records
 
-from rnn_profiler_magic import load_run
+from rnn_profiler_magic import __version__, load_run
 from rnn_profiler_magic.frontends.cli import main
 
 TRAIN = """
@@ -112,6 +112,15 @@ def test_an_internal_error_is_neither_bad_input_nor_a_fallback(
     monkeypatch.setattr(main.inputs, "load_model", fail)
     assert main.main(["check", "model.keras"]) == 70
     assert "Traceback" in capsys.readouterr().err
+
+
+@pytest.mark.frameworkless
+def test_the_command_and_a_saved_run_give_the_packages_version(tmp_path):
+    code, stdout, stderr = command(tmp_path, "--version")
+    assert (code, stdout.split(), stderr) == (0, ["rnnprofile", __version__], "")
+    (tmp_path / "empty.py").touch()
+    command(tmp_path, "run", "--save", "run.json", "empty.py")
+    assert load_run(tmp_path / "run.json").environment["rnn_profiler_magic"] == __version__
 
 
 def test_report_renders_converts_and_compares(tmp_path):

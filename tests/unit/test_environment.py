@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import importlib.util
 import re
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -40,6 +41,40 @@ def test_all_that_is_imported_is_declared_and_no_framework_is():
     assert not declared & FRAMEWORKS
 
 
+def test_the_build_takes_its_version_from_the_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert "version" not in settings["project"]
+    assert settings["tool"]["hatch"]["version"]["path"] == "rnn_profiler_magic/__init__.py"
+    assert importlib.metadata.version("rnn_profiler_magic") == rnn_profiler_magic.__version__
+
+
+def modules_after(code, *flags):
+    """Run code in a new Python beside the package, and return the modules that it has imported."""
+    done = subprocess.run(
+        [sys.executable, *flags, "-c", f"{code}\nimport sys; print(*sys.modules)"],
+        cwd=Path(rnn_profiler_magic.__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.split())
+
+
+def test_the_version_needs_no_installation_and_no_other_module():
+    code = f"import rnn_profiler_magic as r; assert r.__version__ == {rnn_profiler_magic.__version__!r}"
+    found = modules_after(code, "-S")  # -S hides every installed package
+    assert {name for name in found if "rnn_profiler_magic" in name} == {"rnn_profiler_magic"}
+    assert "importlib.metadata" not in found
+
+
+def test_the_parts_for_reports_and_commands_import_no_framework():
+    code = (
+        "from rnn_profiler_magic.seam.frameworks import all_parts\n"
+        "assert all_parts('snapshot_offers') and all_parts('command_line')"
+    )
+    assert not modules_after(code) & FRAMEWORKS
+
+
 @pytest.mark.parametrize(
     ("present", "advice"),
     [
@@ -51,6 +86,25 @@ def test_all_that_is_imported_is_declared_and_no_framework_is():
 def test_doctor_says_what_to_install(monkeypatch, present, advice):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name in present or None)
     assert advice in doctor.what_to_install()
+    assert doctor.script() == ""
+
+
+@pytest.mark.parametrize(
+    ("present", "package"),
+    [(("keras", "torch"), "keras"), (("keras", "jax"), "keras"), (("torch", "jax"), "torch")],
+)
+def test_doctor_trains_with_a_framework_that_is_installed(monkeypatch, present, package):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name in present or None)
+    assert doctor.script().split()[:2] == ["import", package]
+    assert doctor.what_to_install() is None
+
+
+def test_doctor_names_a_backend_that_keras_is_set_to_but_lacks(monkeypatch):
+    error = "ModuleNotFoundError: No module named 'tensorflow'"
+    summary = records.run(extra=[records.ended(status="error", error=error)])._summary
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name in ("keras", "jax") or None)
+    (problem,) = doctor.problems(summary, {})
+    assert "Set `KERAS_BACKEND=jax`, or run `pip install tensorflow`" in problem
 
 
 @pytest.mark.parametrize(

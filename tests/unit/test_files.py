@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import math
+import pickle
 import re
 import tracemalloc
 from html.parser import HTMLParser
@@ -22,7 +23,8 @@ from rnn_profiler_magic.frontends.notebook.widgets import CHUNKS
 from rnn_profiler_magic.record import codec
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record import file as record_file
-from rnn_profiler_magic.report import html
+from rnn_profiler_magic.report import glance, html
+from rnn_profiler_magic.report.live import LiveRun
 
 MARKUP = "<script>alert(1)</script>\"'&`$x$\x1b]0;title\x07"
 
@@ -274,6 +276,34 @@ def test_a_glance_gives_the_verdict_once_and_the_figures_that_matter():
     assert "cudnn-fallback" not in shown
     for figure in ("Step time 10 ms", "GPU 0 busy 87%", "8.0 GiB of 16.0 GiB", "cuDNN 1 of 2"):
         assert figure in shown
+
+
+@pytest.mark.parametrize(
+    ("gpus", "named", "expected"),
+    [
+        (2, ("GPU-1",), [1]),  # The run holds memory on both, as TensorFlow does.
+        (1, ("",), [0]),
+        (2, ("", ""), [0, 1]),
+        (2, ("",), []),
+        (2, (), []),
+    ],
+)
+def test_the_panel_and_the_report_name_the_same_gpus(gpus, named, expected):
+    run, live = records.run(gpus=gpus, fit={"gpus": named}), LiveRun()
+    run._record.listen(live.add)
+    (final,) = glance.of_run(run._summary)
+    for tiles in (glance.of_live_run(live), final.tiles):
+        busy = [tile.label for tile in tiles if tile.label.endswith("busy")]
+        assert busy == [f"GPU {index} busy" for index in expected]
+
+
+def test_the_live_state_does_not_grow_with_the_run():
+    def size(reports):
+        live = LiveRun()
+        records.run(reports=reports)._record.listen(live.add)
+        return len(pickle.dumps(live))
+
+    assert size(4000) < 1.05 * size(400)
 
 
 def test_two_runs_side_by_side():

@@ -1,9 +1,8 @@
-"""Is the GPU set up? Judged from the record of a tiny guarded LSTM."""
+"""Checks that the GPU is set up, by training a tiny LSTM in the guarded process."""
 
 from __future__ import annotations
 
 import importlib.metadata
-import importlib.util
 import re
 from collections.abc import Iterator
 
@@ -12,33 +11,17 @@ from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.report import run_report
+from rnn_profiler_magic.seam import frameworks
 
-_KERAS_SCRIPT = """
-import keras
-import numpy as np
-
-model = keras.Sequential([keras.Input((8, 4)), keras.layers.LSTM(8), keras.layers.Dense(1)])
-model.compile("adam", "mse")
-model.fit(np.ones((96, 8, 4), "float32"), np.ones((96, 1), "float32"), batch_size=8, verbose=0)
-"""
-_TORCH_SCRIPT = """
-import torch
-
-device = "cuda" if torch.cuda.is_available() else "cpu"
-model = torch.nn.LSTM(4, 8).to(device)
-optimizer = torch.optim.Adam(model.parameters())
-for _ in range(12):
-    model(torch.ones(8, 8, 4, device=device))[0].sum().backward()
-    optimizer.step()
-"""
-_BACKENDS = ("tensorflow", "torch", "jax")
-_NO_BACKEND = re.compile(rf"No module named '({'|'.join(_BACKENDS)})['.]")
+# A framework that runs on top of others comes last in the table. Trying it first tests both.
+_PARTS = frameworks.all_parts("command_line")[::-1]
 _PACKAGES = re.compile(
-    r"tensorflow|tf.keras|keras$|torch$|jax|nvidia-(cudnn|cuda-runtime|ml)|pynvml"
+    "|".join([*(part.DISTRIBUTIONS for part in _PARTS), "nvidia-(cudnn|cuda-runtime|ml)|pynvml"])
 )
 
 
 def installed() -> dict[str, str]:
+    """Return the version of each installed package that matters to training on a GPU."""
     found = {
         (x.metadata["Name"] or "").lower(): x.version for x in importlib.metadata.distributions()
     }
@@ -46,26 +29,26 @@ def installed() -> dict[str, str]:
 
 
 def script() -> str:
-    if what_to_install():
-        return ""
-    return _KERAS_SCRIPT if importlib.util.find_spec("keras") else _TORCH_SCRIPT
+    """Return a script that trains a tiny LSTM, or an empty one if no framework can."""
+    return next((part.DOCTOR_SCRIPT for part in _PARTS if part.can_train()), "")
 
 
 def what_to_install() -> str | None:
-    """Without torch, or Keras and a backend, there is nothing to train with."""
-    present = [name for name in _BACKENDS if importlib.util.find_spec(name)]
-    if not present:
-        return (
-            "No framework is installed. `%%rnnprofile` still guards a cell, but has no model to "
-            "profile. Run `pip install 'tensorflow[and-cuda]'` for an NVIDIA GPU on Linux, or "
-            "`pip install tensorflow` without one."
-        )
-    if importlib.util.find_spec("keras") is None and "torch" not in present:
-        return (
-            f"{present[0]} is installed, but Keras is not. Run `pip install keras`, and set "
-            f"`KERAS_BACKEND={present[0]}`."
-        )
-    return None
+    """Return advice if nothing that is installed can train a model."""
+    if script():
+        return None
+    for part in _PARTS:
+        if advice := part.missing_piece():
+            return advice
+    return (
+        "No framework is installed. `%%rnnprofile` still guards a cell, but has no model to "
+        f"profile. {' '.join(part.HOW_TO_INSTALL for part in _PARTS)}"
+    )
+
+
+def _explain_failure(error: str) -> str | None:
+    trained_with = next(part for part in _PARTS if part.can_train())
+    return trained_with.explain_failure(error)
 
 
 def problems(summary: Summary, packages: dict[str, str]) -> Iterator[str]:
@@ -90,14 +73,8 @@ def problems(summary: Summary, packages: dict[str, str]) -> Iterator[str]:
                 f"The framework is built for cuDNN {facts['cudnn']}, but {name} {version} "
                 "is installed."
             )
-    if advice := what_to_install():
+    if advice := what_to_install() or (ended and _explain_failure(ended.error or "")):
         yield advice
-    elif ended is not None and (absent := _NO_BACKEND.search(ended.error or "")):
-        present = next(name for name in _BACKENDS if importlib.util.find_spec(name))
-        yield (
-            f"Keras is set to use {absent[1]}, which is not installed. Set "
-            f"`KERAS_BACKEND={present}`, or run `pip install {absent[1]}`."
-        )
     elif ended is not None and ended.status != "ok":
         cause = of_run.diagnosis(ended, summary.terms) or ended.error or ended.status
         yield f"The tiny LSTM failed: {cause}"

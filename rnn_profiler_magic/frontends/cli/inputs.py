@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import importlib
-import importlib.util
 import json
 import sys
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +15,7 @@ import numpy as np
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import BadInput
 from rnn_profiler_magic.record.events import Ranked
+from rnn_profiler_magic.seam import frameworks
 
 _LOG_END_BYTES = 2 * 2**20
 _TORCH_MEETING = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT")
@@ -39,29 +37,17 @@ def load_data(path: str) -> Any:
 
 
 def load_model(path: Path) -> Any:
-    path.stat()
-    try:
-        with zipfile.ZipFile(path) as archive:
-            version = json.loads(archive.read("metadata.json"))["keras_version"]
-    except (zipfile.BadZipFile, KeyError, ValueError):
-        raise BadInput(f"{path} is not a .keras file. Other formats have no safe mode.") from None
-    is_keras2 = str(version).startswith("2.") and importlib.util.find_spec("tf_keras")
-    try:
-        keras = importlib.import_module("tf_keras" if is_keras2 else "keras")
-    except ImportError as error:
-        raise BadInput(
-            f"Keras cannot be imported ({error}). `rnnprofile doctor` says what to install."
-        ) from None
-    try:
-        with faults.expected():  # only a custom loss or optimizer may be missing
-            return keras.models.load_model(str(path), safe_mode=True)
-        return keras.models.load_model(str(path), compile=False, safe_mode=True)
-    except Exception as error:
-        faults.handle(error, is_expected=True)
-        raise BadInput(
-            f"Keras could not load {path} in safe mode: {str(error)[:400]}\nFor a model with code "
-            "of its own, load it in Python and call rnn_profiler_magic.check(model)."
-        ) from None
+    """Load a saved model, in a format that can be read without running code from the file."""
+    path.stat()  # A missing file is reported as such.
+    parts = frameworks.all_parts("command_line")
+    for part in parts:
+        if (model := part.load_model(path)) is not None:
+            return model
+    formats = " or ".join(part.MODEL_SUFFIX for part in parts if part.MODEL_SUFFIX)
+    raise BadInput(
+        f"{path} is not a {formats} file. Other formats can run code as they load, so load the "
+        "model in Python, and call rnn_profiler_magic.check(model)."
+    )
 
 
 def read_log(path: str) -> bytes:

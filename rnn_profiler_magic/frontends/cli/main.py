@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from rnn_profiler_magic import __version__
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Report, Run, load_run
 from rnn_profiler_magic.common import faults
@@ -76,6 +77,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = options.Parser("rnnprofile", description="Guard and profile LSTM and GRU training.")
+    parser.add_argument("--version", action="version", version=f"rnnprofile {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(function: Any) -> argparse.ArgumentParser:
@@ -157,7 +159,6 @@ def _run(parsed: argparse.Namespace) -> int:
 
 def _check(parsed: argparse.Namespace) -> int:
     """Say which layers of a saved model get cuDNN. Exits with 1 unless all of them do."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     data = inputs.load_data(parsed.data) if parsed.data else None
     standing_hooks.install()  # loading compiles the model
     with contextlib.redirect_stdout(sys.stderr):
