@@ -1,4 +1,4 @@
-"""Verdicts without training and without a GPU."""
+"""Says which kernel each recurrent layer gets, without training and without a GPU."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rnn_profiler_magic.seam import models
 
 
 class Verdicts(Displayable, list[Verdict]):
-    """A list that displays as a table."""
+    """A list of verdicts that displays as a table."""
 
     problem: str | None = None
     _survey: Survey | None = None
@@ -39,7 +39,10 @@ def check(model: Any, data: Any = None) -> Verdicts:
 
 
 def verdicts_for(model: Any, data: Any, bad_data: type[ValueError]) -> Verdicts:
-    """Raises `bad_data` for data that it cannot use, so that it can be told from a fault."""
+    """Do what `check` does, but raise `bad_data` for data that cannot be used.
+
+    The command line needs to tell bad data from a fault of ours.
+    """
     found = _verdicts(_surveyed(model, data, bad_data))
     found._can_fix = models.of(model).can_fix(model)
     return found

@@ -1,4 +1,4 @@
-"""Whether a rewritten model computes the same as the old one, and how much faster."""
+"""Measures whether a rewritten model computes the same as the old one, and how much faster."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from rnn_profiler_magic.api.run import Displayable
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import faults, own_work, words
+from rnn_profiler_magic.crossing import missing
 from rnn_profiler_magic.findings import speedups
 from rnn_profiler_magic.seam import models
 from rnn_profiler_magic.verify import comparison
@@ -21,10 +22,13 @@ _MOST_NAMES = 6
 
 
 class ModelComparison(Displayable):
-    """`is_same`, `max_difference`, `max_gradient_difference`, `speedup` and `speedup_range`."""
+    """What `compare` has measured. It is true if the models agree, and displays as a table.
+
+    It has `is_same`, `max_difference`, `max_gradient_difference`, `speedup` and `speedup_range`.
+    """
 
     def __init__(self, found: Compared | str, on_cudnn: Difference | None = None) -> None:
-        """`found` is the second model's error, if it could not run."""
+        """`found` is the comparison, or the second model's error if that model could not run."""
         self._found, self._on_cudnn = found, on_cudnn
         self.is_same = False
         self.max_difference = self.max_gradient_difference = math.inf
@@ -39,7 +43,7 @@ class ModelComparison(Displayable):
                 self.speedup, self.speedup_range = found.timing.speedup, found.timing.speedup_range
 
     def __bool__(self) -> bool:
-        """So that a forgotten `.is_same` cannot make an `assert` pass."""
+        """Return `is_same`, so that `assert compare(...)` fails for models that differ."""
         return self.is_same
 
     def __repr__(self) -> str:
@@ -139,6 +143,7 @@ def compare(before: Any, after: Any, data: Any) -> ModelComparison:
 
 
 def _measured(before: Any, after: Any, subject_of: Callable[[Any], Subject]) -> Compared | str:
+    """Return the comparison, or the second model's error if it cannot run on the data."""
     try:
         reference = Reference(subject_of(before))
     except Exception as error:
@@ -148,6 +153,6 @@ def _measured(before: Any, after: Any, subject_of: Callable[[Any], Subject]) -> 
         return comparison.compared(reference, subject_of(after))
     except Exception as error:
         cause = faults.telling_line(error)
-    if "could not cross" in cause:  # which says nothing about what the model computes
+    if missing.is_cause_of(cause):  # That says nothing about what the model computes.
         raise ValueError(f"the second model cannot be copied: {cause}")
     return cause

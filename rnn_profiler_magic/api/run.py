@@ -1,4 +1,4 @@
-"""The public face of a record."""
+"""Defines `Run`, through which a user reads a run's record, and the ways to get one."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ class Step(NamedTuple):
     duration_s: float
     loss: float | None
     is_warm_up: bool
-    is_traced: bool  # under the profiler, and slower for it
+    is_traced: bool  # It ran under the framework's profiler, which slowed it.
 
 
 class Displayable:
-    """Shows as HTML in a notebook and as text anywhere else."""
+    """A result that shows as HTML in a notebook, and as text anywhere else."""
 
     def _blocks(self) -> Sequence[document.Block]:
         raise NotImplementedError
@@ -52,6 +52,8 @@ class Displayable:
 
 
 class _WithPlots(Displayable):
+    """A result whose plots are separate outputs in a notebook."""
+
     def _ipython_display_(self) -> None:
         from IPython import get_ipython
         from IPython.display import display
@@ -62,6 +64,8 @@ class _WithPlots(Displayable):
 
 
 class Report(_WithPlots):
+    """A report about several runs. It is made when it is first shown."""
+
     def __init__(self, make_blocks: Callable[[], Sequence[document.Block]]) -> None:
         self._blocks = functools.cache(make_blocks)  # type: ignore[method-assign]
 
@@ -89,7 +93,10 @@ class Run(_WithPlots):
 
     @property
     def layers(self) -> list[Verdict]:
-        """A verdict for each recurrent layer of each model, and another where inference differs."""
+        """A verdict for each recurrent layer of each model.
+
+        A layer has a second verdict if it gets another kernel in inference.
+        """
         found: dict[object, Verdict] = {}
         for training in self._summary.models:
             fit = training.fit
@@ -102,7 +109,7 @@ class Run(_WithPlots):
 
     @property
     def findings(self) -> list[Finding]:
-        """Advice, most likely gain first."""
+        """The advice for this run, with the largest likely gain first."""
         return rules.find(self._summary)
 
     @functools.cached_property
@@ -112,12 +119,15 @@ class Run(_WithPlots):
 
     @property
     def samples(self) -> list[e.Sample]:
-        """The readings of CPU, RAM and GPUs. One that was not available is None."""
+        """The readings of CPU, RAM and GPUs. A reading that was not available is None."""
         return self._record.all(e.Sample)
 
     @property
     def steps(self) -> list[Step]:
-        """The first 100,000 steps, and a few a second after that. Of inference, if none trained."""
+        """The first 100,000 training steps, and a few for each second after that.
+
+        If nothing was trained, these are the steps of inference.
+        """
         loops = self._record.all(e.FitStarted)
         wanted = {each.fit for each in loops if each.trains} or {each.fit for each in loops}
         fits = max((each.fit for each in loops if each.fit > 0), default=0)
@@ -136,7 +146,7 @@ class Run(_WithPlots):
 
     @property
     def comparison(self) -> list[speedups.Comparison]:
-        """What --compare measured."""
+        """The variants that --compare has measured."""
         return speedups.compare(self._record.all(e.Measured))
 
     @property
@@ -154,11 +164,11 @@ class Run(_WithPlots):
         return export.save(self._record, path)
 
     def plot(self) -> Any:
-        """The whole run as a `plotly.graph_objects.Figure`."""
+        """Return the plots of the whole run as a `plotly.graph_objects.Figure`."""
         return figure.of_chart(chart_of(self._summary))
 
     def beside(self, other: Run) -> Report:
-        """This run and another side by side: speed, memory, changed verdicts and plots."""
+        """Show this run beside another: their speed, memory, changed verdicts and plots."""
         if not isinstance(other, Run):
             raise TypeError(f"expected a Run, not {type(other).__name__}")
         return Report(lambda: side_by_side.blocks(self._summary, other._summary))
@@ -186,9 +196,10 @@ _last: list[Run] = []
 
 
 def last_run() -> Run | None:
-    """The latest run in this kernel, however it ended. None before the first."""
+    """Return the latest run in this kernel, however it ended, or None before the first."""
     return _last[0] if _last else None
 
 
 def remember(run: Run) -> None:
+    """Make this the run that `last_run` returns."""
     _last[:] = [run]

@@ -1,4 +1,4 @@
-"""What the plots show, whichever way they are drawn: live, as a picture or by plotly."""
+"""Describes what the plots show, whether they are drawn live, as a picture or by plotly."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Plot:
 
     @property
     def legend(self) -> list[tuple[str, str]]:
-        """Names and colours. A lone line needs none."""
+        """The names and colours of the lines. A plot with one line has no legend."""
         own = [x for x in self.lines if not x.is_faint]
         is_crowded = len(own) > 4
         named = [(x.short_name if is_crowded and x.short_name else x.name, x.colour) for x in own]
@@ -41,7 +41,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Chart:
-    """Plots on one time axis."""
+    """Several plots that share one time axis."""
 
     plots: Sequence[Plot]
     epochs: Sequence[float] = ()
@@ -53,7 +53,7 @@ class Chart:
         return max([0.001, *(x.points[-1][0] for plot in self.plots for x in plot.lines)])
 
     def for_script(self) -> dict[str, Any]:
-        """What plots.js draws from."""
+        """Return the chart as the data that plots.js draws."""
         lines = [line for plot in self.plots for line in plot.lines]
         frame = [
             {
@@ -70,11 +70,15 @@ class Chart:
 
 
 def time_unit(total_s: float) -> tuple[str, int]:
+    """Return the unit for a time axis of this length, and that unit's seconds."""
     return ("s", 1) if total_s <= 300 else ("min", 60) if total_s <= 18_000 else ("h", 3600)
 
 
 def thin(points: list[Point], buckets: int = BUCKETS) -> list[Point]:
-    """Keep each stretch's lowest and highest point and one gap, so that no spike is hidden."""
+    """Return fewer points, without hiding a spike.
+
+    Time is cut into `buckets` equal parts. Each keeps its lowest point, its highest, and one gap.
+    """
     if len(points) <= 2 * buckets:
         return points
     start = points[0][0]

@@ -64,7 +64,7 @@ class Tiles:
 
 @dataclass(frozen=True)
 class Bar:
-    """A table cell that draws its number too. The parts of `fractions` lie end to end."""
+    """A table cell with a bar beneath its text. The `fractions` are drawn end to end."""
 
     text: str
     fractions: Sequence[float]
@@ -73,7 +73,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class Shares:
-    """The parts of a whole, as one bar."""
+    """The parts of a whole, drawn as one bar."""
 
     title: str
     parts: Sequence[tuple[str, float]]
@@ -81,7 +81,7 @@ class Shares:
 
 @dataclass(frozen=True)
 class Mark:
-    """A table cell whose colour adds to its text."""
+    """A table cell whose text has the colour of its tone."""
 
     text: str
     tone: Tone
@@ -104,9 +104,12 @@ class Verbatim:
 
 @dataclass(frozen=True)
 class Folded:
+    """A section that a saved page shows collapsed."""
+
     title: str
     blocks: Sequence[Block]
-    # A notebook cannot fold, so it leaves out what is "on request". Plain text has that.
+    # A saved page has every section. A notebook's output cannot collapse one, so it has only those
+    # shown "always" or "in HTML". Plain text has those shown "always" or "on request".
     shown: Literal["always", "in HTML", "on request", "on a page"] = "always"
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+_MARK = "could not cross"
+
 
 class Missing:
     """Raises an error on any use, because an old value in its place would be silently wrong."""
 
     def __init__(self, kind: str, reason: str) -> None:
         self.__dict__["_message"] = (
-            f"this {kind} could not cross between the notebook and the process that "
+            f"this {kind} {_MARK} between the notebook and the process that "
             f"%%rnnprofile runs a cell in ({reason}). Make it again, or use --in-process"
         )
 
@@ -19,6 +21,14 @@ class Missing:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(self.__dict__.get("_message", name))
+
+
+def is_cause_of(message: str) -> bool:
+    """Return True if an error with this message came from using a `Missing`.
+
+    The message decides, because frameworks raise such an error again as one of their own.
+    """
+    return _MARK in message
 
 
 def _fail(missing: Missing, *args: Any, **options: Any) -> NoReturn:

@@ -1,1 +1,1 @@
-"""The two front doors: each parses its options, calls the profiler, and shows the run."""
+"""The magic and the command. Each parses its options, calls the profiler, and shows the run."""

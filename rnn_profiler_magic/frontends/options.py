@@ -1,4 +1,4 @@
-"""The options that the magic and `rnnprofile run` share."""
+"""Defines and checks the options that the magic and `rnnprofile run` share."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that suggests the nearest option or choice after a typing mistake."""
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         parsed, unknown = super().parse_known_args(args, namespace)
         for word in unknown:
@@ -36,6 +38,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> RunOptions:
+    """Return the parsed options, after refusing those that cannot go together."""
     known = RunOptions.__annotations__
     given = {k: v for k, v in vars(arguments).items() if k in known and v is not None}
     options = RunOptions(**given)
@@ -52,20 +55,23 @@ def chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Ru
 
 
 def add_notebooks_own(parser: argparse.ArgumentParser) -> None:
+    """Add the options that only the magic has."""
     parser.add_argument(
         "-o",
         dest="output",
         metavar="NAME",
         type=_name,
-        help="bind the Run to NAME, also after a failure",
+        help="store the Run in the variable NAME, even if the cell fails",
     )
     parser.add_argument(
         "--guard",
         action="store_true",
-        help="insist on the guarded process; --device, --max-memory and --on-crash imply it",
+        help="always run in the guarded process; --device, --max-memory and --on-crash imply it",
     )
     parser.add_argument(
-        "--in-process", action="store_true", help="run in the kernel: everything except the guard"
+        "--in-process",
+        action="store_true",
+        help="profile in the kernel itself, with no protection from a crash",
     )
 
 
@@ -83,7 +89,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         default=0.25,
         type=_interval,
         metavar="SECONDS",
-        help="between readings (default 0.25)",
+        help="time between readings of the CPU and GPUs (default 0.25)",
     )
     add("--quiet", action="store_true", help="show only the final headline")
     add(
@@ -118,9 +124,9 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=_variant,
         metavar="VARIANT",
-        help="measure edits: cudnn, generic, cpu, gpu, xla, mixed_float16, batch=N, batch=auto, "
-        "steps_per_execution=N, window=N, or several joined by +. Alone: those that the findings "
-        "suggest",
+        help="measure the speed of these changes: cudnn, generic, cpu, gpu, xla, mixed_float16, "
+        "batch=N, batch=auto, steps_per_execution=N, window=N, or several joined by +. With no "
+        "VARIANT, measure what the findings suggest",
     )
     add(
         "--save",
@@ -163,12 +169,12 @@ def _interval(text: str) -> float:
 
 def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
 
 
 def size(text: str) -> int:
-    """K, M, G and T are powers of 1024, with or without B or iB."""
+    """Parse a size into bytes. K, M, G and T are powers of 1024, with or without B or iB."""
     match = re.fullmatch(
         r"([0-9]+\.?[0-9]*|\.[0-9]+) ?(?:([kmgt])(?:i?b)?|b?)", text.strip().lower()
     )

@@ -1,1 +1,1 @@
-"""How a record looks: blocks, their renderers, and the exported files."""
+"""Turns a record into a report, and renders that as HTML, text, plots or a saved file."""

@@ -1,4 +1,4 @@
-"""Turns events into the lines of the plots. However long the run, their size is bounded."""
+"""Turns events into the lines of the plots, whose size is bounded however long the run is."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rnn_profiler_magic.record.gpu_use import GpuTally
 from rnn_profiler_magic.record.summary import Summary
 
 MAX_MARKS = 40
-_LARGEST = 1e300  # above it, as for NaN, there is a gap: the axis could not be worked out
+_LARGEST = 1e300  # No axis can be drawn for a larger value, so it becomes a gap, as NaN does.
 _GPU_COLOURS = (
     "#76b900",
     "#3b82f6",
@@ -61,7 +61,7 @@ class ChartBuilder:
         self._model: str | None = None
         self._counts_samples: bool | None = None
         self._inference: set[int] = set()
-        # For each line, work and seconds that are too brief for a point of their own.
+        # For each line, this holds the work and the seconds that were too brief for a point.
         self._pending: dict[str, tuple[float, float]] = {}
         self._add_line("cpu", Line("cpu", "CPU", "#3b82f6"))
         self._add_line("ram", Line("ram", "RAM", "#a78bfa"))
@@ -71,8 +71,8 @@ class ChartBuilder:
         self._add_line("loss", Line("val_loss", "val_loss", "#e879a6", has_markers=True))
 
     def add(self, event: e.Event) -> list[tuple[str, Point]]:
-        """Returns the new points, by the key of their line."""
-        self._has_ended |= isinstance(event, e.Ended)  # --compare may follow
+        """Add an event. Return the new points, each with the key of its line."""
+        self._has_ended |= isinstance(event, e.Ended)  # Events of --compare may follow.
         is_running = isinstance(event, e.PhaseBegan) and event.phase == "running the cell"
         if self._start_s is None and (is_running or isinstance(event, e.FitStarted)):
             self._start_s = event.time_s
@@ -120,13 +120,15 @@ class ChartBuilder:
     def _caption(self) -> str:
         every = "each epoch" if self._epoch_stride == 1 else f"every {self._epoch_stride} epochs"
         waited_s = self._start_s or 0.0
-        sentences = {
-            "Shaded: tracing and warm-up.": self.warm_ups,
-            f"Dotted: the end of {every}.": self.epochs,
-            f"Left out: {words.seconds(waited_s)} of hand-over before your code began.": waited_s
-            >= 1,
-        }
-        return " ".join(text for text, applies in sentences.items() if applies)
+        sentences = []
+        if self.warm_ups:
+            sentences.append("Shaded: tracing and warm-up.")
+        if self.epochs:
+            sentences.append(f"Dotted: the end of {every}.")
+        if waited_s >= 1:
+            waited = words.seconds(waited_s)
+            sentences.append(f"Left out: {waited} of hand-over before your code began.")
+        return " ".join(sentences)
 
     def _on_axis(self, time_s: float) -> float:
         return max(0.0, round(time_s - (self._start_s or 0.0), 2))
@@ -151,7 +153,7 @@ class ChartBuilder:
             case e.FitStarted() if not event.trains:
                 self._inference.add(event.fit)
             case e.FitStarted():
-                if self._model not in (None, event.model):  # another model's line starts afresh
+                if self._model not in (None, event.model):  # A gap parts two models' lines.
                     yield from (("loss", None), ("val_loss", None), ("throughput", None))
                 self._model = event.model
             case e.GpusFound():
@@ -186,6 +188,7 @@ class ChartBuilder:
                 self._pending[line] = (total, total_s)
 
     def _mark_epoch(self, time_s: float) -> None:
+        """Mark the end of an epoch. When there are too many marks, keep every second one."""
         self._epochs_seen += 1
         if self._epochs_seen % self._epoch_stride == 0:
             self.epochs.append(self._on_axis(time_s))

@@ -1,4 +1,4 @@
-"""How a run ended: its one-sentence headline, and where it stopped."""
+"""Words how a run ended: the report's headline, and where the run stopped."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GRAPH_FRAMES = re.compile(
 
 
 def place(summary: Summary, ended: e.Ended) -> str:
-    """Such as "while training, at epoch 2 of 5, step 7 of 29"."""
+    """Say where a run stopped, such as "while training, at epoch 2 of 5, step 7 of 29"."""
     position = ended.position
     if position is None:
         return ""
@@ -32,7 +32,8 @@ def place(summary: Summary, ended: e.Ended) -> str:
         parts.append(f"step {position.step}" + (f" of {total}" if total else ""))
     text = f"while {position.phase}" + (f", at {', '.join(parts)}" if parts else "")
     if not parts and (last := summary.last_progress):
-        text += f", after {f'epoch {last.epoch}, ' * (last.fit > 0)}step {last.step}"
+        epoch = f"epoch {last.epoch}, " if last.fit > 0 else ""  # Only `fit` has epochs.
+        text += f", after {epoch}step {last.step}"
     return text
 
 
@@ -44,7 +45,7 @@ def headline(summary: Summary, findings: list[Finding]) -> str:
         return _failure(summary, ended, took)
     main, ran = summary.main, f"The {summary.terms.job} ran in {took}"
     if _had_nothing_left(summary):
-        return f"{ran}. Its snapshot had finished training, so no step was left."
+        return f"{ran}. Training had already finished in its snapshot, so no step was left."
     if main is None and summary.record.last(e.Surveyed):  # --resume skipped its fits
         return f"{ran} and trained nothing."
     if main is None and summary.record.last(e.WorkersStarted):
@@ -91,18 +92,21 @@ def _had_nothing_left(summary: Summary) -> bool:
 
 
 def is_mostly_model(summary: Summary) -> bool:
+    """Return True if the model's steps and inference took at least half of the time."""
     return summary.seconds["steps"] + summary.seconds["inference"] >= summary.own_s / 2
 
 
 def _work_done(summary: Summary) -> str:
     steps = sum(x.steps for x in summary.trainings if x.fit.trains)
     calls = sum(x.calls for x in summary.trainings if not x.fit.trains)
-    parts = [words.count(steps, "step")] * bool(steps or not calls)
-    return " and ".join(parts + [words.count(calls, "inference call")] * bool(calls))
+    if not calls:
+        return words.count(steps, "step")
+    inference = words.count(calls, "inference call")
+    return f"{words.count(steps, 'step')} and {inference}" if steps else inference
 
 
 def exception(error: str) -> str:
-    """Its class's name and its message, without the frames that some errors put before those."""
+    """Return an error's class and message, without the frames that some errors put first."""
     error = _GRAPH_FRAMES.sub(r"\1 ", error, count=1)
     return re.sub(r'\A\s*File ".*\n(?:[ \t].*\n)*', "", error)  # as for a SyntaxError
 
@@ -118,7 +122,7 @@ def _failure(summary: Summary, ended: e.Ended, took: str) -> str:
         "timeout": "reached its --timeout",
         "memory-limit": "went over its --max-memory",
     }
-    verb = verbs.get(ended.status, f"ended as {ended.status!r:.40}")  # from a later release
+    verb = verbs.get(ended.status, f"ended as {ended.status!r:.40}")  # A later release wrote it.
     where = "" if ended.work_kept else f" {place(summary, ended)}".rstrip()
     state = summary.terms.work_kept if ended.work_kept else summary.terms.work_lost
     if not (ended.work_kept or summary.is_guarded):

@@ -1,4 +1,4 @@
-"""What `--save` and `Run.save` write, by the file's extension."""
+"""Writes a run for `--save` and `Run.save`, in the format that the file's extension names."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _events(record: Record) -> Iterator[str]:
 
 
 def _without_needless_text(record: Record) -> Iterator[e.Event]:
-    """A saved run is for sharing, so it leaves out the log and code that its report ignores."""
+    """Leave out the log and the code that the report does not show, since runs get shared."""
     for event in record:
         if isinstance(event, e.Ended):
             yield of_run.without_needless_log(event)
@@ -48,7 +48,7 @@ def _page(record: Record) -> Iterator[str]:
 
 
 def _samples(record: Record) -> Iterator[str]:
-    """Numbers only, under our own headings, so that no cell can hold a formula."""
+    """Write the readings as CSV. Only numbers and our own headings go in, never a formula."""
     indices = [gpu.index for found in record.all(e.GpusFound)[-1:] for gpu in found.gpus]
     yield _csv_line([*_HOST_COLUMNS, *(f"gpu{n}_{name}" for n in indices for name in _GPU_COLUMNS)])
     for event in record:
@@ -64,7 +64,7 @@ def _csv_line(values: list[Any]) -> str:
     return line.getvalue()
 
 
-# The longer ending first.
+# ".trace.json" must come before ".json", since the first ending that matches is used.
 _WRITERS: dict[str, Callable[[Record], Iterable[str]]] = {
     ".trace.json": timeline.document,
     ".trace": timeline.document,
@@ -75,7 +75,7 @@ _WRITERS: dict[str, Callable[[Record], Iterable[str]]] = {
 
 
 def checked(path: str | os.PathLike[str]) -> Path:
-    """Raises ValueError unless a run could be saved there."""
+    """Return the absolute path, or raise ValueError if a run could not be saved there."""
     target = Path(path).expanduser().absolute()
     if not target.name.lower().endswith(tuple(_WRITERS)):
         raise ValueError(
@@ -95,7 +95,7 @@ def checked(path: str | os.PathLike[str]) -> Path:
 
 
 def with_infix(path: Path, infix: str) -> Path:
-    """run.json becomes run.rank0.json, and run.trace.json run.rank0.trace.json."""
+    """Put text before the extension: run.trace.json becomes run.rank0.trace.json."""
     length = len(next(ending for ending in _WRITERS if path.name.lower().endswith(ending)))
     return path.with_name(path.name[:-length] + infix + path.name[-length:])
 
@@ -126,7 +126,7 @@ def write_atomically(target: Path, pieces: Iterable[str]) -> None:
 
 
 def _give_same_access(path: Path, old: os.stat_result) -> None:
-    """A mounted drive may know neither groups nor modes."""
+    """Copy the old file's group and mode, unless the drive does not support them."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.chown(path, -1, old.st_gid)

@@ -1,4 +1,4 @@
-"""A chart as a plotly figure, for `Run.plot()`."""
+"""Draws a chart as a plotly figure, for `Run.plot()`."""
 
 from __future__ import annotations
 

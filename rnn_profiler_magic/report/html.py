@@ -1,7 +1,7 @@
-"""Blocks as HTML: for a notebook, or as a page of their own.
+"""Renders blocks as HTML, for a notebook's output or as a page of their own.
 
 A notebook's HTML has no script or style sheet, and only the few tags that nbconvert's sanitiser
-keeps: it prints any other, such as `<th>`, `<br>` and `<img>`, as text.
+keeps. It prints any other tag, such as `<th>`, `<br>` and `<img>`, as text.
 """
 
 from __future__ import annotations
@@ -29,12 +29,12 @@ class NotebookOutput(NamedTuple):
 
 
 def render(blocks: Iterable[d.Block], name: str = "") -> str:
-    """`name` is a class by which a script can find it."""
+    """Return HTML for a notebook. `name` is a CSS class by which a script can find it."""
     return _template().render(blocks=blocks, is_page=False, name=name)
 
 
 def page(blocks: Iterable[d.Block], title: str) -> str:
-    """Its plots are interactive, and it needs no network."""
+    """Return a whole page, with interactive plots, that needs no network."""
     blocks = list(blocks)
     has_chart = any(isinstance(block, Chart) for block in blocks)
     code = [plotly_script(), plots_script()] if has_chart else []
@@ -67,7 +67,7 @@ def plots_script() -> str:
 
 
 def plotly_script() -> str:
-    """The copy that the installed package ships."""
+    """Return the copy of plotly.js that the installed plotly package ships."""
     spec = importlib.util.find_spec("plotly")  # importing it would take seconds
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("plotly is not installed")
@@ -91,7 +91,7 @@ def _template() -> jinja2.Template:
         "base64_picture": base64_picture,
     }
     source = Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
-    # Its layout would add to every saved notebook.
+    # The template's line breaks and indentation would make every saved notebook larger.
     return environment.from_string(re.sub(r"\n *", "", source))
 
 

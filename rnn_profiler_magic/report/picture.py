@@ -1,6 +1,6 @@
-"""A chart as a PNG, the one kind of image that both an untrusted notebook and an export show.
+"""Draws a chart as a PNG, the only image that both an untrusted notebook and an export show.
 
-It is grey on transparent, since an image cannot follow the theme.
+It is grey on a transparent background, since an image cannot follow the theme.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from rnn_profiler_magic.common.chart import Chart, Line, Plot, thin, time_unit
 
-SCALE = 2  # pixels for each of the page's, which smooths the lines
+SCALE = 2  # The image has this many pixels for each of the page's, which smooths the lines.
 _WIDTH, _HEIGHT, _CAPTION = 480, 124, 18
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 464, 22, 106
 _INK, _GRID, _SHADE = "#85898f", "#85898f55", "#85898f28"
@@ -27,7 +27,7 @@ def width_of(chart: Chart) -> int:
 
 
 def png(chart: Chart) -> bytes:
-    height = math.ceil(len(chart.plots) / 2) * _HEIGHT + _CAPTION * bool(chart.caption)
+    height = math.ceil(len(chart.plots) / 2) * _HEIGHT + (_CAPTION if chart.caption else 0)
     image = Image.new("RGBA", (width_of(chart) * SCALE, height * SCALE), f"{_INK}00")
     for position, plot in enumerate(chart.plots):
         _draw(_Pen(image, position % 2 * _WIDTH, position // 2 * _HEIGHT), chart, plot)
@@ -65,7 +65,7 @@ class _Pen:
     def text(
         self, x: float, y: float, text: str, colour: str = _INK, size: int = 10, align: float = 0
     ) -> float:
-        """`align` is the part that lies left of `x`. Returns the width."""
+        """Draw text and return its width. `align` is the fraction of it that lies left of `x`."""
         width = self._draw.textlength(text, _font(size)) / SCALE
         self._draw.text(self._at(x - align * width, y - 0.6 * size), text, colour, _font(size))
         return float(width)

@@ -1,4 +1,4 @@
-"""Why a run died, and how to carry on."""
+"""Reports why a run died, and how to carry on."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d
         yield d.Verbatim(diagnosis.log[-4000:])
     yield d.Heading("Next steps, most likely first")
     steps = list(diagnosis.next_steps)
-    steps[2:2] = snapshot_offers.of_run(summary)  # the cause comes first, or it would crash again
+    # Fixing the cause comes before resuming, or the run would crash again.
+    steps[2:2] = snapshot_offers.of_run(summary)
     yield d.Items(steps, is_numbered=True)
     if diagnosis.log.strip():
         yield d.Folded("The log", [d.Verbatim(diagnosis.log)], "in HTML")
@@ -56,6 +57,7 @@ def _facts(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[s
 
 
 def bug_report(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> str:
+    """Return the facts that a bug report to a framework needs, as text to paste."""
     facts = {
         "cause": diagnosis.cause,
         "ending": diagnosis.ending or ended.status,
@@ -65,7 +67,8 @@ def bug_report(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> str:
         **{k: v for k, v in summary.environment.items() if k != "script"},
     }
     if loaded := re.search(r"Loaded cuDNN version (\d{4,6})\b", ended.log):
-        facts["cudnn"] = cudnn_version(int(loaded[1]))  # it may not be the one that was built for
+        # The loaded version may not be the one that the framework was built for.
+        facts["cudnn"] = cudnn_version(int(loaded[1]))
     lines = [f"{name}: {value}" for name, value in facts.items() if value]
     for training in summary.trainings[-1:]:
         sizes = {"batch size": training.batch_size, "input": training.fit.input_shape}
@@ -78,7 +81,7 @@ def bug_report(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> str:
 
 
 def brief(summary: Summary, diagnosis: Diagnosis | None) -> str:
-    """The message of the error that stops Run All."""
+    """Return the message of the error that a failed cell raises, which also stops Run All."""
     lines = [ending.headline(summary, [])]
     if diagnosis is not None:
         lines.append(

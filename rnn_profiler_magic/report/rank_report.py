@@ -1,4 +1,4 @@
-"""One report for the workers of a job."""
+"""Makes one report from the runs of all the workers of a distributed job."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MAX_ROWS, _MAX_NAMED = 16, 8
 def blocks(workers: Workers) -> list[d.Block]:
     found = list(_verdict(workers))
     if missing := workers.missing:
-        text = f"There is no file of {_named(missing)}, so this report leaves that out."
+        text = f"There is no file of {_named(missing)}, so this report is incomplete."
         found.append(
             d.Paragraph(f"{text} A killed worker's run folder still has its `record.jsonl`.")
         )
@@ -30,11 +30,12 @@ def _verdict(workers: Workers) -> Iterator[d.Block]:
         yield d.Paragraph(first.how_it_ended)
         if later := [x.rank for x in workers.each if x.has_failed and x is not first]:
             yield d.Paragraph(
-                f"By the machines' clocks, {_named(later)} failed later, each by itself."
+                f"By the machines' clocks, {_named(later)} failed later, and not from losing a peer."
             )
         if followers:
             yield d.Paragraph(f"{_named(followers).capitalize()} only lost a peer, or got stopped.")
-        yield from [d.Items(first.advice, is_numbered=True)] * bool(first.advice)
+        if first.advice:
+            yield d.Items(first.advice, is_numbered=True)
     elif followers:
         text = f"No rank here failed by itself: {_named(followers)} lost a peer, or got stopped."
         if workers.missing:
@@ -50,12 +51,11 @@ def _verdict(workers: Workers) -> Iterator[d.Block]:
         basis = (
             "That is how much longer they spend exchanging gradients, and in collective calls."
             if slow.is_measured
-            else "That is inferred: their steps hold the wait, and are that much longer."
+            else "That is inferred: the others' steps include the wait, and are that much longer."
         )
-        is_starved = (worker.input_s or 0.0) >= slow.costs_s / 2
-        yield d.Paragraph(
-            basis + f" It waits {words.seconds(worker.input_s)} a step for its input." * is_starved
-        )
+        if (worker.input_s or 0.0) >= slow.costs_s / 2:
+            basis += f" It waits {words.seconds(worker.input_s)} a step for its input."
+        yield d.Paragraph(basis)
     else:
         yield from _no_straggler(workers)
 
@@ -112,5 +112,7 @@ def _findings(workers: Workers) -> Iterator[d.Block]:
 
 
 def _named(ranks: Sequence[int]) -> str:
-    more = f" and {len(ranks) - _MAX_NAMED} more" * (len(ranks) > _MAX_NAMED)
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:_MAX_NAMED]))}{more}"
+    """Return words such as "rank 3" or "ranks 0, 1"."""
+    noun = "ranks" if len(ranks) > 1 else "rank"
+    more = f" and {len(ranks) - _MAX_NAMED} more" if len(ranks) > _MAX_NAMED else ""
+    return f"{noun} {', '.join(map(str, ranks[:_MAX_NAMED]))}{more}"

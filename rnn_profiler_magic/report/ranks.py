@@ -1,4 +1,4 @@
-"""The runs of one job's workers: who the others wait for, and who died first."""
+"""Compares the runs of a job's workers, to find the slowest and the one that died first."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.record.training import Training
 from rnn_profiler_magic.report import ending
 
-WAITING_SHARE = 0.15  # of a step
+WAITING_SHARE = 0.15  # A wait is reported if it is at least this share of a step.
 _CLOCKS_DIFFER_SECONDS = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Worker:
-    """Only its figures are kept, since there may be many long runs."""
+    """The figures of one worker's run. Its record is not kept, since a job may have many."""
 
     path: str
     ranked: e.Ranked
@@ -35,7 +35,7 @@ class Worker:
     advice: tuple[str, ...]
     findings: list[Finding]
     steps: int
-    # For each steady step.
+    # These three are means over the steady steps.
     step_s: float | None
     input_s: float | None
     peers_s: float | None
@@ -74,7 +74,10 @@ class Workers:
 
     @property
     def straggler(self) -> Straggler | None:
-        """Ranks keep in step, so the slow one is the one that waits least."""
+        """The worker that holds the others up, if one does.
+
+        The ranks move in step, so the slow one is the one that waits least.
+        """
         timed = [x for x in self.each if x.step_s]
         if len(timed) < 2:
             return None
@@ -90,6 +93,7 @@ class Workers:
 
 
 def gathered(runs: Iterable[tuple[str, Summary]]) -> Workers:
+    """Return the workers of one job. Raise BadInput for a file that does not belong with them."""
     found: dict[int, Worker] = {}
     for path, summary in runs:
         worker = _worker(path, summary)
@@ -126,7 +130,7 @@ def _worker(path: str, summary: Summary) -> Worker:
     except ValueError:
         began = None
     if began is None or not 0 <= ranked.rank < ranked.ranks <= 2**20:
-        raise BadInput(f"{path} is damaged: its rank or its time cannot be.")
+        raise BadInput(f"{path} is damaged: its rank or its start time is not valid.")
     diagnosis = of_run.of_summary(summary, ended)
     status = ended.status if ended else "unfinished"
     steps = main.steady_steps if main and main.fit.trains else 0
@@ -156,7 +160,9 @@ def _worker(path: str, summary: Summary) -> Worker:
 def _how_it_ended(summary: Summary, cause: str | None) -> str:
     ended = summary.ended
     if ended is None:
-        return "Its record stops short, as when its machine or `rnnprofile` itself is killed."
+        return (
+            "Its record has no ending. Its machine, or `rnnprofile` itself, may have been killed."
+        )
     error = ending.exception(ended.error or "").partition("\n")[0][:300]
     parts = [
         cause or (f"It raised `{error}`." if error else f"Its status is {ended.status}."),

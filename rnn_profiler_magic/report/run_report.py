@@ -1,4 +1,4 @@
-"""The report of one run."""
+"""Puts together the report of one run."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def blocks(summary: Summary) -> list[d.Block]:
 
 
 def above_a_traceback(summary: Summary) -> list[d.Block]:
-    """After an ordinary exception, nothing may push its message out of sight."""
+    """Return a short report, which leaves an ordinary exception's message in sight."""
     found = [each for each in rules.find(summary) if each.severity == "warning"]
     hint = d.Paragraph("`last_run()` shows the layers and the plots.", is_faint=True)
     return [
@@ -71,19 +71,21 @@ def above_a_traceback(summary: Summary) -> list[d.Block]:
 
 
 def of_a_lost_kernel(summary: Summary) -> list[d.Block]:
+    """Return the report about a cell that was running when the notebook's last kernel ended."""
     return [
         d.Paragraph(f"The last kernel ended while it ran a profiled cell: {subject(summary)}"),
         headline(summary),
         *_ending(summary),
         d.Paragraph(
-            "Run the cells above that one first. `last_run()` shows its layers and plots.",
+            "Before you run that cell again, run the cells above it. `last_run()` shows its layers "
+            "and plots.",
             is_faint=True,
         ),
     ]
 
 
 def subject(summary: Summary) -> str:
-    """Which notebook, cell and moment a page shows."""
+    """Return a saved page's title, which names the notebook, the cell and the time."""
     if (started := summary.started) is None:
         return "rnnprofile report"
     where = started.notebook or summary.environment.get("script")
@@ -112,6 +114,7 @@ def gpu_line(found: e.GpusFound) -> str:
 
 
 def shows_slow_lines(summary: Summary) -> bool:
+    """Return True if so much time went outside the model that the report lists the lines."""
     is_much = summary.seconds["rest of the cell"] >= max(0.5, summary.own_s / 5)
     return is_much and bool(summary.lines)
 
@@ -123,7 +126,7 @@ def _ending(summary: Summary) -> Iterator[d.Block]:
         yield d.Paragraph(
             f"The first attempt crashed {ending.place(summary, retried.crash)}, and the "
             f"{summary.terms.job} was retried once on generic kernels. "
-            "The layer table shows what a run without that gets."
+            "The table of layers shows the kernels that they get without the retry."
         )
         yield d.Folded(
             "Why the first attempt crashed", list(postmortem.blocks(summary, retried.crash, first))
@@ -180,12 +183,13 @@ def _beyond_fit(summary: Summary) -> Iterator[d.Block]:
 
 
 def _shown(trainings: list[Training]) -> list[Training]:
+    """Return the few trainings that took the most time, in their original order."""
     slowest = sorted(trainings, key=lambda x: -x.spent_s)[:_MAX_MODELS]
     return [x for x in trainings if any(x is each for each in slowest)]
 
 
 def _layers(summary: Summary) -> Iterator[d.Block]:
-    """Models share a table if they are alike, and so do the ways of running one."""
+    """Make a table of layers for each model. Models or calls with like verdicts share one."""
     groups: dict[str, list[Training]] = {}
     for training in summary.models:
         if training.survey is not None:
@@ -198,7 +202,8 @@ def _layers(summary: Summary) -> Iterator[d.Block]:
         training = next((each for each in group if each.op_profile), group[0])
         others = len({(x.fit.model, x.fit.model_number) for x in group}) - 1
         title = f"Recurrent layers of {training.fit.model[:80]}"
-        title += f" and {words.count(others, 'like model')}" * bool(others)
+        if others:
+            title += f" and {words.count(others, 'like model')}"
         yield d.Heading(title + _HOW_RUN.get(training.fit.way, f", run by {training.fit.way}"))
         found = verdicts.of_training(training)
         yield from layer_tables.blocks(found, training.op_profile)
@@ -281,7 +286,8 @@ def _details(summary: Summary) -> Iterator[d.Block]:
         ]
         inner.append(d.Table(["Model", "Batch", "Steps", *speed(trainings[0])], rows))
     readings = [row for row in memory(summary).items() if row[1] != words.MISSING]
-    inner += [d.Table(["Memory and load", "Reading"], readings)] * bool(readings)
+    if readings:
+        inner.append(d.Table(["Memory and load", "Reading"], readings))
     yield d.Folded("Speed and memory", inner, "on request")
     for training in {repr(x.likeness): x for x in reversed(trainings) if x.op_profile}.values():
         if training.op_profile and training.op_profile.has_costs:

@@ -1,4 +1,4 @@
-"""The report of two runs side by side."""
+"""Makes the report that shows two runs side by side."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rnn_profiler_magic.report.chart_builder import chart_of
 from rnn_profiler_magic.report.run_report import memory, speed
 
 _COLOURS = {"first": ("#f59e0b", "#b45309"), "second": ("#3b82f6", "#7c3aed")}
-_ALIKE = 1.05  # runs of one cell differ by this much
+_ALIKE = 1.05  # Two runs of the same cell can differ by this factor.
 
 
 def blocks(first: Summary, second: Summary) -> list[d.Block]:
@@ -40,7 +40,10 @@ def blocks(first: Summary, second: Summary) -> list[d.Block]:
 
 
 def _speed_change(first: Training | None, second: Training | None) -> str:
-    """Steps and throughput can disagree, through the size of a step or the time between steps."""
+    """Say how the step time changed, and the throughput too if that tells another story.
+
+    They can disagree when the size of a step or the time between steps has changed.
+    """
     if not (first and second and first.median_step_s and second.median_step_s):
         return "The two runs' speeds cannot be compared: one has no steady steps."
     steps = first.median_step_s / second.median_step_s
@@ -56,7 +59,7 @@ def _speed_change(first: Training | None, second: Training | None) -> str:
         rate, unit, is_resized = rate * second.timesteps / first.timesteps, "timesteps", True
     if not is_resized and 0.8 < rate / steps < 1.25:
         return text
-    why = "With its other size of step" if is_resized else "With the time between steps"
+    why = "As its steps have another size" if is_resized else "Counting the time between steps"
     return (
         f"{text} {why}, it gets through {_times(rate, 'more', 'fewer', 'as many')} {unit} a second."
     )
@@ -93,7 +96,7 @@ def _both_charts(*summaries: Summary) -> Chart:
 
 
 def _changed_verdicts(first: Training | None, second: Training | None) -> Iterator[d.Block]:
-    """Paired by position, since a rebuilt model gets new names."""
+    """List the layers whose kernel changed. They pair by position, as names change on a rebuild."""
     old, new = (verdicts.of_training(training) if training else [] for training in (first, second))
     rows = [
         [(b or a).path, *(f"{v.label}, {v.evidence}" if v else "absent" for v in (a, b))]

@@ -1,4 +1,4 @@
-"""How to go on from a run's snapshots, and from which one a run went on."""
+"""Words how to go on from a run's snapshots, and which snapshot a run was resumed from."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from rnn_profiler_magic.seam import frameworks
 
 
 def of_run(summary: Summary) -> list[str]:
+    """Return the ways to go on after a run that did not finish."""
     record, ended = summary.record, summary.ended
     found: list[e.Resumed | e.SnapshotSaved] = [
         *record.all(e.Resumed),
@@ -60,7 +61,7 @@ def _epochs_and_steps(saved: e.SnapshotSaved | e.Resumed) -> str:
 
 
 def loading_by_hand(record: Record, saved: e.SnapshotSaved) -> str:
-    """The sentences that lead up to its line."""
+    """Return the sentences that introduce the line which loads a snapshot by hand."""
     held = (
         "the modules and optimizers"
         if saved.turn is None

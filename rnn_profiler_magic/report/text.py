@@ -1,4 +1,4 @@
-"""Blocks as plain text, for terminals and for front ends without HTML."""
+"""Renders blocks as plain text, for terminals and for front ends without HTML."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from rnn_profiler_magic.common import document as d
 
 WIDTH = 100
-_GLUE = "\0"  # printable text has none
+_GLUE = "\0"  # It stands for a space inside code while wrapping. Printable text has none.
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """A layer's name or a log must not be able to drive a terminal."""
+    """Remove control characters, so that a layer's name or a log cannot drive the terminal."""
     return _UNPRINTABLE.sub("\ufffd", _COLOUR.sub("", text).replace("\r", ""))
 
 
@@ -24,7 +24,7 @@ def render(blocks: Iterable[d.Block]) -> str:
 
 
 def _wrap(text: str, first: str = "", rest: str = "") -> Iterator[str]:
-    """Code stays on one line, so that it can be pasted."""
+    """Wrap text, but keep each piece of code on one line, so that it can be pasted."""
     for position, line in enumerate(printable(text).splitlines()):
         wrapped = textwrap.wrap(
             d.CODE.sub(lambda code: code[0].replace(" ", _GLUE), line),
@@ -52,8 +52,7 @@ def _lines(block: d.Block) -> Iterator[str]:
             yield from ("", *_wrap(f"{title} [{tag}]")) if title else ()
             yield from _wrap(text if title else f"{text} [{tag}]", "  ", "  ")
         case d.Tiles(tiles):
-            shown = (f"{x.label}: {x.value}" + f" ({x.detail})" * bool(x.detail) for x in tiles)
-            yield from _wrap(" · ".join(shown))
+            yield from _wrap(" · ".join(map(_tile, tiles)))
         case d.Shares(title, parts):
             yield from ("", *_wrap(f"{title}: {', '.join(name for name, _ in parts)}", "", "  "))
         case d.Table():
@@ -64,6 +63,11 @@ def _lines(block: d.Block) -> Iterator[str]:
             yield from ("", title)
             for inner in blocks:
                 yield from _lines(inner)
+
+
+def _tile(tile: d.Tile) -> str:
+    text = f"{tile.label}: {tile.value}"
+    return f"{text} ({tile.detail})" if tile.detail else text
 
 
 def _table(table: d.Table) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A run in Chrome's trace event format, which Perfetto opens."""
+"""Writes a run in Chrome's trace event format, which Perfetto opens."""
 
 from __future__ import annotations
 

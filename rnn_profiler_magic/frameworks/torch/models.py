@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.crossing import sandbox
+from rnn_profiler_magic.crossing import missing, sandbox
 from rnn_profiler_magic.frameworks.torch import modules
 from rnn_profiler_magic.frameworks.torch.cudnn import dry_run, sightings
 from rnn_profiler_magic.frameworks.torch.subject import TorchSubject
@@ -56,6 +56,6 @@ def survey(model: Any, data: Any, bad_data: type[ValueError]) -> Survey:
             dry_run.run(copy, batch, seen)
         except Exception as error:
             problem = faults.handle(error, is_expected=True)
-            if not isinstance(error, NotImplementedError) and "could not cross" not in problem:
+            if not isinstance(error, NotImplementedError) and not missing.is_cause_of(problem):
                 raise bad_data(f"the data does not fit the model: {problem}") from None
     return sightings.survey([*seen.values()], problem=problem)

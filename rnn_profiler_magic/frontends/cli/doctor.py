@@ -52,6 +52,7 @@ def _explain_failure(error: str) -> str | None:
 
 
 def problems(summary: Summary, packages: dict[str, str]) -> Iterator[str]:
+    """Yield each problem with the setup, with what to do about it."""
     facts, ended, training = summary.environment, summary.ended, summary.main
     driver, built = (_major(facts.get(name)) for name in ("driver_cuda", "cuda"))
     if driver and built and built > driver:

@@ -1,4 +1,4 @@
-"""Opens the files that the commands are given."""
+"""Reads what the commands are given: files, and a worker's rank in the environment."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ def load_data(path: str) -> Any:
         data = np.lib.format.open_memmap(path, mode="r")
     except OSError:
         raise
-    except Exception as error:  # NumPy's own words are about magic strings and mmap
+    except Exception as error:  # NumPy's own message, about magic strings or mmap, would not help.
         faults.handle(error, is_expected=True)
         raise BadInput(
-            f"{path} is not a whole .npy file of numbers. Write the inputs with numpy.save."
+            f"{path} is not a complete .npy file of numbers. Write the inputs with numpy.save."
         ) from None
     if data.ndim == 0 or data.size == 0:
         raise BadInput(f"{path} holds no samples: its shape is {data.shape}.")
@@ -51,7 +51,7 @@ def load_model(path: Path) -> Any:
 
 
 def read_log(path: str) -> bytes:
-    """Its start and its end. The path - is standard input."""
+    """Read a log, leaving out the middle of a long one. The path - is standard input."""
     with open(sys.stdin.fileno() if path == "-" else path, "rb") as file:
         start, end, skipped = file.read(_LOG_END_BYTES), b"", 0
         while more := file.read(_LOG_END_BYTES):
@@ -66,7 +66,10 @@ def read_log(path: str) -> bytes:
 
 
 def rank_in(environ: Mapping[str, str]) -> Ranked | None:
-    """None for a lone process, and for settings that the framework is going to refuse itself."""
+    """Return which of several workers this process is, as its launcher has set in `environ`.
+
+    Return None for a lone process, and for invalid settings, which the framework will refuse.
+    """
     for read in (_of_torchrun, _of_tf_config):
         with contextlib.suppress(LookupError, ValueError, TypeError, AttributeError):
             rank, ranks, meeting = read(environ)
@@ -81,7 +84,7 @@ def _of_torchrun(environ: Mapping[str, str]) -> tuple[int, int, object]:
 
 
 def _of_tf_config(environ: Mapping[str, str]) -> tuple[int, int, object]:
-    """A chief comes before the workers. An evaluator or a parameter server is no rank."""
+    """Count the chief before the workers. An evaluator or a parameter server has no rank."""
     config = json.loads(environ["TF_CONFIG"])
     cluster, task = config["cluster"], config["task"]
     tasks = [(kind, n) for kind in ("chief", "worker") for n in range(len(cluster.get(kind, ())))]

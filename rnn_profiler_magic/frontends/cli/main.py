@@ -1,4 +1,4 @@
-"""The command line."""
+"""Parses the command line and runs its commands. Their docstrings are their help."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ from rnn_profiler_magic.report import export, html, rank_report, ranks, run_repo
 from rnn_profiler_magic.seam import standing_hooks
 
 _EXIT_CODES = {"timeout": 124, "memory-limit": 137}
-_BAD_INPUT, _INTERNAL_ERROR = 2, 70  # the second as in sysexits.h. 1 is an answer of `check`
+# 70 is EX_SOFTWARE in sysexits.h. No error exits with 1, which `check` uses for a fallback.
+_BAD_INPUT, _INTERNAL_ERROR = 2, 70
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _failed(error: Exception) -> int:
+    """Print an error, and return the exit code for it."""
     faults.handle(error, is_expected=True)  # raising it would exit with 1
     names_a_file = isinstance(error, OSError) and error.filename is not None
     if names_a_file or isinstance(error, BadInput | BriefError | Unsupported):
@@ -88,8 +90,8 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command(_run)
     options.add_to(run)
-    run.add_argument("script", help="after --compare, put -- before it")
-    run.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
+    run.add_argument("script", help="a Python file; if it follows --compare, put -- before it")
+    run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     check = command(_check)
     check.add_argument("model", help="a .keras file, loaded in Keras's safe mode")
     check.add_argument("data", nargs="?", help="inputs as a .npy file, to judge masks")
@@ -105,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     shown.add_argument("--save", metavar="PATH", help="write .html, .csv, .json or .trace.json")
     explain = command(_diagnose)
     explain.add_argument("log", nargs="?", default="-", help="a file; standard input by default")
-    explain.add_argument("--returncode", type=int, help="of the process that died")
+    explain.add_argument("--returncode", type=int, help="the exit code of the process that died")
     command(_doctor)
     return parser
 
@@ -125,7 +127,7 @@ def _profile(
             code=Code(tree, str(path), shows="none"),
             frontend=terminal,
             owner=str(path),
-            identity=shlex.join(sys.argv[1:]),  # other arguments mean other work
+            identity=shlex.join(sys.argv[1:]),  # Other arguments make it a different training run.
             rank=inputs.rank_in(os.environ),
             descriptors=descriptors,
             stdout=StreamInfo(sys.stdout.isatty(), sys.stdout.encoding),
@@ -160,7 +162,7 @@ def _run(parsed: argparse.Namespace) -> int:
 def _check(parsed: argparse.Namespace) -> int:
     """Say which layers of a saved model get cuDNN. Exits with 1 unless all of them do."""
     data = inputs.load_data(parsed.data) if parsed.data else None
-    standing_hooks.install()  # loading compiles the model
+    standing_hooks.install()  # Loading compiles the model, and a hook must see that.
     with contextlib.redirect_stdout(sys.stderr):
         model = inputs.load_model(Path(parsed.model))
     verdicts = checking.verdicts_for(model, data, BadInput)

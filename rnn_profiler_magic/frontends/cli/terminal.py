@@ -1,4 +1,4 @@
-"""Puts a script's run on show in a terminal."""
+"""Shows a script's run in a terminal."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ _LOG_LINE_SECONDS = 30
 
 
 class TerminalFrontend:
-    """The script's output passes through. Ours goes to stderr, and never splits a line of it."""
+    """Passes the script's output through, and writes ours to stderr between its lines."""
 
     def __init__(self, is_quiet: bool) -> None:
         for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-            if getattr(sys, name) is None:  # closed, so one of our pipes would take its number
+            if getattr(sys, name) is None:  # It is closed, so a pipe of ours could get its number.
                 setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         self._is_quiet = is_quiet
         self._live = LiveRun()
@@ -37,7 +37,10 @@ class TerminalFrontend:
 
     @contextlib.contextmanager
     def lending_streams(self) -> Iterator[list[int]]:
-        """The script gets our own streams, except where its output could meet ours."""
+        """Yield the descriptors for the script's stdin, stdout and stderr.
+
+        It gets our own streams, except that output which could mix with ours is relayed by a pipe.
+        """
         with contextlib.ExitStack() as stack:
 
             def relay(name: str) -> int:
@@ -73,7 +76,8 @@ class TerminalFrontend:
         return getpass.getpass(prompt) if is_secret else input(prompt)
 
     def say(self, lines: str) -> None:
-        self.output(Written("stderr", "\n" * self._is_mid_line + lines + "\n"))
+        start = "\n" if self._is_mid_line else ""
+        self.output(Written("stderr", f"{start}{lines}\n"))
 
     def _write(self, name: str, data: bytes) -> bool:
         with self._lock:
@@ -135,14 +139,17 @@ class TerminalFrontend:
         try:
             stream.buffer.write(data)
             stream.flush()
-        except OSError:  # a closed pipe, say. The run is still to be saved
+        except OSError:  # The pipe may be closed, but the run must still be saved.
             self._broken.add(name)
             with open(os.devnull, "wb") as nowhere:  # or Python's last flush would fail too
                 os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class _Relay:
-    """Once `write` returns False the pipe is closed, so the script meets that failure itself."""
+    """A pipe for a script's output, which a thread copies to one of the command's own streams.
+
+    Once `write` returns False the pipe is closed, so that the script sees the failure itself.
+    """
 
     def __init__(self, write: Callable[[bytes], bool]) -> None:
         outlet, self.inlet = os.pipe()
@@ -169,6 +176,7 @@ class _Relay:
 
 
 def _outputs_meet() -> bool:
+    """Return True if stdout and stderr go to the same file or terminal."""
     if not os.fstat(1).st_ino:  # to Windows, all pipes and consoles are the same file
         return sys.stdout.isatty() and sys.stderr.isatty()
     return os.path.sameopenfile(1, 2)

@@ -1,5 +1,5 @@
-// Keeps a run's cell right in JupyterLab and Notebook 7, whose widget manager leads to the notebook.
-// They save a widget that cannot be reopened, and after a reload they drop a running cell's output.
+// Repairs a run's cell in JupyterLab and Notebook 7, which save a widget that cannot be reopened,
+// and drop a running cell's output after a reload. It reaches the cell through their widget manager.
 const WIDGET = "application/vnd.jupyter.widget-view+json";
 const FOLLOWED = ["stream", "display_data", "execute_result", "error"];
 

@@ -1,4 +1,4 @@
-"""The IPython front door."""
+"""Defines `%%rnnprofile` and `%rnncheck`, and loads and unloads the extension."""
 
 from __future__ import annotations
 
@@ -48,7 +48,8 @@ from rnn_profiler_magic.seam import frameworks, gpu_memory, standing_hooks
 
 class _Parser(options.Parser):
     def error(self, message: str) -> NoReturn:
-        message += "." * (not message.endswith("?"))
+        if not message.endswith("?"):
+            message += "."
         raise UsageError(f"{message} Nothing has run; see %%rnnprofile? for the options.")
 
 
@@ -66,14 +67,14 @@ options.add_to(_PARSER)
 class RnnProfileMagics(Magics):
     _is_running = False
 
-    @no_var_expand  # it would also evaluate what a comment holds in braces
+    @no_var_expand  # IPython's expansion would also evaluate braces inside a comment.
     @cell_magic
     def rnnprofile(self, line: str, source: str) -> Any:
         """Run a training cell, and profile it.
 
         Plots GPU and CPU use as it runs, marks each LSTM or GRU that falls back from cuDNN, and
         says what to change. The cell runs in a guarded process, so that a crash leaves the kernel
-        and its variables alive. One that might end differently there runs in the kernel instead.
+        and its variables alive. A cell whose results might differ there runs in the kernel instead.
 
             %%rnnprofile -o run
             history = model.fit(x, y, epochs=5)
@@ -85,7 +86,10 @@ class RnnProfileMagics(Magics):
         return (await self._profile(line, source))()
 
     async def _profile(self, line: str, source: str) -> Callable[[], Any]:
-        """Returns what ends the cell. A coroutine could not raise the cell's StopIteration."""
+        """Run the cell, and return a function that returns its value or raises its error.
+
+        This cannot raise the error itself, since a coroutine cannot raise StopIteration.
+        """
         chosen = options.chosen(_PARSER, _PARSER.parse_args(_words(self.shell, line)))
         if self._is_running:
             raise UsageError("%%rnnprofile cannot run inside another profiled cell.")
@@ -159,6 +163,7 @@ RnnProfileMagics.rnnprofile.__doc__ = (
 
 
 def _bind(namespace: dict[str, Any], name: str, result: run.Run) -> None:
+    """Store the run under this name. A variable of the user's with that name is kept aside."""
     if name in namespace and not isinstance(namespace[name], run.Run | None):
         spare = f"{name}_replaced"
         namespace[spare] = namespace[name]
@@ -170,7 +175,7 @@ def _bind(namespace: dict[str, Any], name: str, result: run.Run) -> None:
 
 
 def _show_once(shell: Any, value: Any) -> None:
-    """Now, and not again if it is also the cell's last value."""
+    """Display a value now, and not again if it is also the cell's last value."""
 
     def allow_again(*_: Any) -> None:
         del value._ipython_display_
@@ -182,6 +187,7 @@ def _show_once(shell: Any, value: Any) -> None:
 
 
 def _words(shell: Any, line: str) -> list[str]:
+    """Split the magic's line into words, after expanding `$name` and `{expression}`."""
     # No frame is that deep, so only the notebook's names expand, and none of our locals.
     expanded = shell.var_expand(_without_comment(line), depth=sys.getrecursionlimit())
     try:
@@ -191,7 +197,7 @@ def _words(shell: Any, line: str) -> list[str]:
 
 
 def _without_comment(line: str) -> str:
-    """As in a shell, a comment begins at a word that starts with an unquoted #."""
+    """Cut off a comment. As in a shell, it begins at a word that starts with an unquoted #."""
     for mark in re.finditer(r"(^|\s)#", line):
         with contextlib.suppress(ValueError):  # within quotes
             _split(before := line[: mark.start()])
@@ -227,7 +233,7 @@ def _expressions(line: str) -> list[str]:
 
 
 def _compile(shell: Any, source: str, count: int | None) -> Code:
-    """A syntax error is raised here, before anything starts."""
+    """Parse and compile the cell, so that a syntax error is raised before anything starts."""
     # The comment stands for the magic's own line, so that line numbers match the editor's.
     code = "# %%rnnprofile\n" + shell.transform_cell(source)
     raw = "%%rnnprofile\n" + source
@@ -242,7 +248,10 @@ def _compile(shell: Any, source: str, count: int | None) -> Code:
 
 
 def _ends_with_semicolon(tree: ast.Module, code: str) -> bool:
-    """IPython looks for it at the end of the magic's call, where it never is."""
+    """Return True if the cell ends with `;`, which hides its last value.
+
+    IPython cannot tell, because it looks at the end of the magic's call.
+    """
     if not tree.body:
         return False
     last = tree.body[-1]
@@ -262,7 +271,7 @@ _while_loaded = contextlib.ExitStack()
 
 
 def load(shell: Any) -> None:
-    """Each change to the kernel stands beside what undoes it."""
+    """Register the magics and install the hooks, noting for `unload` how to undo each change."""
     _while_loaded.close()
     undo = _while_loaded.callback
     gpu_memory.allocate_on_demand()

@@ -1,4 +1,4 @@
-"""Puts a run on show in IPython: the live panel, the cell's own output, and how it ended."""
+"""Shows a run in IPython: the live panel, the cell's own output, and how the cell ended."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ from rnn_profiler_magic.report import html, postmortem, run_report, text
 
 
 def is_watched(shell: Any) -> bool:
-    """nbclient and papermill allow no input. Nobody is watching, and they would save a widget."""
+    """Return True if a person may be watching the notebook.
+
+    nbclient and papermill, which would save a dead widget, are known by their allowing no input.
+    """
     kernel = getattr(shell, "kernel", None)
     return kernel is not None and bool(getattr(kernel, "_allow_stdin", True))
 
@@ -43,7 +46,7 @@ def prepare_page(shell: Any) -> None:
 
 
 def show_lost_kernel(shell: Any) -> None:
-    """The post-mortem of a cell that has ended this notebook's last kernel, once."""
+    """If a profiled cell was running when this notebook's last kernel ended, report that once."""
     with faults.contained():
         if (record := lost_kernels.newest_untold(notebook_path(shell))) is not None:
             remember(run := Run(record))
@@ -187,13 +190,16 @@ class NotebookFrontend:
         sys.stderr.flush()
 
     def _clear_output(self, wait: bool = False) -> None:
-        """Stands in for the publisher's own, which a cell in the kernel calls directly."""
+        """Clear the output, and note that the panel has gone with it.
+
+        This replaces the publisher's own method, which a cell that runs in the kernel calls.
+        """
         publisher = self._shell.display_pub
         type(publisher).clear_output(publisher, wait)
         self._is_cleared = True
 
     def _restore_panel(self) -> None:
-        """The cell's own clear_output() has removed it."""
+        """Show the panel again if the cell's own `clear_output()` has removed it."""
         if self._is_cleared and self._slots:
             self._show_panel()
         self._is_cleared = False
@@ -206,7 +212,10 @@ class NotebookFrontend:
         ]
 
     def _pass_to_page(self, message: CommSent) -> None:
-        """Widgets, such as tqdm's bar, show and update. They hear the page once the cell ends."""
+        """Pass on a message of a widget, such as tqdm's bar, so that it shows and updates.
+
+        The page's replies reach the widget only after the cell has ended.
+        """
         from ipykernel.comm import Comm  # Colab's kernel predates the `comm` package
 
         content, comm_id = message.content, message.content["comm_id"]

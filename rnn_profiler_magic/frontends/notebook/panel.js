@@ -101,7 +101,7 @@ class Run {
     }
   }
 
-  // Its widgets have closed. A panel that never ended stays as it is, and says so.
+  // The run's widgets have closed. A panel that never ended stays as it is, and says so.
   release(model) {
     this.models.delete(model);
     if (this.models.size) return void (this.model = [...this.models].pop());
@@ -131,7 +131,7 @@ function initialize({ model }) {
   return () => run.release(model);
 }
 
-// Other front ends show the widget itself.
+// Front ends other than JupyterLab and Notebook 7 show the widget itself.
 function render({ model, el }) {
   add(el, "div", `rnnprofile-${runOf(model).place.run}`);
 }

@@ -29,7 +29,7 @@ from rnn_profiler_magic.report.live import LiveRun
 
 CHUNK_POINTS = 120
 _MIN_GAP_SECONDS = 0.2
-_KEPT_INTERACTIVE = 20  # finished runs
+_KEPT_INTERACTIVE = 20  # The plots of this many finished runs stay interactive.
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _PLACEHOLDER = (
     "`%%rnnprofile` began this cell at {time}. If the kernel is still busy, training goes on, and "
@@ -37,7 +37,7 @@ _PLACEHOLDER = (
     "with its kernel."
 )
 
-_finished: dict[str, Panel] = {}  # the latest of each cell
+_finished: dict[str, Panel] = {}  # the latest panel of each cell
 
 
 class Panel:
@@ -82,11 +82,14 @@ class Panel:
         self._send()
         if self._reloads and self._reloads.is_due():
             self._widgets.append(widgets.open_for(secrets.token_hex(6), **self._traits))
-            while len(self._widgets) > 2:  # the first may be on show elsewhere
+            while len(self._widgets) > 2:  # The first stays, since another page may show it.
                 widgets.close(self._widgets.pop(1))
 
     def finish(self, report: Sequence[NotebookOutput]) -> list[NotebookOutput]:
-        """Returns the report's outputs, marked as this run's."""
+        """Hand the report to the page, and return its outputs, marked as this run's.
+
+        The panels of this cell's earlier run and of the oldest runs are closed.
+        """
         report = [self._tagged(output, "report") for output in report]
         pictures = [x.data["image/png"][-40:] for x in report if "image/png" in x.data]
         ending = {"report": list(map(_as_saved, report)), "picture": next(iter(pictures), None)}

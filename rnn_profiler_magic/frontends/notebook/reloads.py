@@ -1,4 +1,4 @@
-"""Tells when a page may have reloaded.
+"""Detects that a page may have reloaded.
 
 A busy kernel reads no request, but the server opens new connections to it for each page.
 """
@@ -15,7 +15,8 @@ _LOOK_SECONDS = 1.0
 # A page cannot say when its widgets are ready, so it is offered the panel at each of these delays.
 _DELAYS_SECONDS = (2.0, 8.0, 30.0)
 
-_peers_by_page: dict[str, set[Any]] = {}  # a cell may have been waiting since before the reload
+# These are kept between cells, since a cell may have been queued before the page reloaded.
+_peers_by_page: dict[str, set[Any]] = {}
 
 
 class Reloads:
@@ -25,6 +26,7 @@ class Reloads:
         self._due: list[float] = []
 
     def is_due(self) -> bool:
+        """Return True if the panel should now be offered to a page that has newly connected."""
         now = time.monotonic()
         if now - self._looked_at < _LOOK_SECONDS:
             return False
@@ -36,7 +38,7 @@ class Reloads:
 
 
 def remember(page: str, port: int) -> set[Any]:
-    """The connections that there were when this page was first heard from."""
+    """Return the kernel's connections as they were when this page was first heard from."""
     if page not in _peers_by_page:
         _peers_by_page[page] = _peers(port)
     return _peers_by_page[page]

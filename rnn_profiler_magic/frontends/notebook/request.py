@@ -1,4 +1,4 @@
-"""What the front end has said about the cell that it asked the kernel to run."""
+"""Reads what the front end has said about the cell that it asked the kernel to run."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class CellRequest:
-    page: str  # each page that connects to the kernel has a name, and a new one after a reload
+    page: str  # the session id of the browser's page, which is new after a reload
     request: str | None = None  # the id of its message
     cell_id: str | None = None
     count: int | None = None  # the number in the cell's prompt
     notebook: str | None = None  # its file's name
     options: str = ""
     source: str = ""
-    port: int | None = None  # that a page of JupyterLab is sent its outputs from
+    port: int | None = None  # the kernel's port for outputs, if the page has named the cell
 
     @classmethod
     def of(cls, shell: Any, options: str = "", source: str = "") -> CellRequest:
@@ -48,5 +48,5 @@ def notebook_path(shell: Any) -> str | None:
 def _cell_id(shell: Any) -> str | None:
     metadata = (getattr(shell, "parent_header", None) or {}).get("metadata") or {}
     found = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
-    # VS Code's is a position, which moves when the notebook is opened again.
+    # VS Code's id is a position, which changes when the notebook is opened again.
     return found if isinstance(found, str) and not found.startswith("vscode") else None

@@ -83,7 +83,7 @@ def importing_alongside() -> Iterator[None]:
 
 
 class _Finder:
-    """It finds nothing. It only hears which module is being looked for."""
+    """An import finder that finds nothing, but notices when the import of a framework begins."""
 
     def __init__(self) -> None:
         self._begun: set[str] = set()
@@ -101,6 +101,7 @@ class _Finder:
 
 
 def _under_way() -> list[str]:
+    """Return the frameworks' packages that this thread is in the middle of importing."""
     frames = (frame for frame, _ in traceback.walk_stack(None))
     names = (x.f_locals["name"] for x in frames if x.f_code.co_name == "_find_and_load_unlocked")
     return [name for name in names if name in frameworks.PACKAGES]

@@ -1,4 +1,4 @@
-"""Has IPython show the cell's own traceback, and none of our frames."""
+"""Makes IPython show the cell's own traceback, without any of our frames."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ _OUR_QUOTED_FRAME = re.compile(
 
 
 def without_our_frames(text: str) -> str:
-    """TensorFlow quotes in a graph error's message the stack that built the failing op."""
+    """Remove our frames from the stack that TensorFlow quotes in a graph error's message."""
     return _OUR_QUOTED_FRAME.sub("", text)
 
 
 def shown_as(shell: Any, error: BaseException, lines: list[str]) -> BaseException:
-    # Such a handler, as Colab has for ImportError, shows our frames and not the cell's.
+    """Return the error, prepared so that IPython shows `lines` as its traceback."""
+    # A custom handler, such as Colab's for ImportError, shows our frames and not the cell's.
     if isinstance(error, shell.custom_exceptions):
         print(*lines, sep="\n", file=sys.stderr)
     if not hasattr(type(error), "_render_traceback_"):
@@ -35,14 +36,14 @@ def of_bad_syntax(shell: Any, error: SyntaxError) -> BaseException:
 
 
 def _show_next_syntax_error(shell: Any) -> None:
-    """IPython does not ask that one class how to show it."""
+    """Make IPython use `_render_traceback_` for the next SyntaxError, as it does for others."""
 
     def show(*args: Any, **options: Any) -> None:
         del shell.showsyntaxerror
         kind, error, _ = shell._get_exc_info()
         if render := getattr(error, "_render_traceback_", None):
             shell._showtraceback(kind, error, render())
-        else:  # ours was caught
+        else:  # Our error was caught, and this is another one.
             shell.showsyntaxerror(*args, **options)
 
     shell.showsyntaxerror = show

@@ -1,4 +1,4 @@
-"""The two widgets: one that carries plotly.js, and one that carries a run."""
+"""Defines the two widgets: one carries plotly.js to the page, and the other carries a run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ CHUNKS = 48
 
 
 def packed(text: str) -> str:
-    """Gzipped, in base64: Colab's widget manager drops the binary parts of an opening message."""
+    """Return the text gzipped and in base64.
+
+    It cannot stay binary: Colab's widget manager drops the binary parts of an opening message.
+    """
     return base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode()
 
 
@@ -26,7 +29,7 @@ def _joined(*names: str) -> str:
 
 
 class _Plotly(anywidget.AnyWidget):
-    """Never displayed. It brings the installed plotly.js to the page, once for all cells."""
+    """A widget that is never displayed. It brings plotly.js to the page, once for all cells."""
 
     _esm = _joined("unzip.js", "plotly_loader.js")
     source = traitlets.Unicode().tag(sync=True)
@@ -37,7 +40,10 @@ _sent: dict[str, _Plotly] = {}
 
 
 def plotly_for(page: str) -> _Plotly:
-    """Sends it to a page that has not had it. Not every front end restores widgets on a reload."""
+    """Return the widget with plotly.js, and send a new one to a page that has not had it.
+
+    A reloaded page counts as new, since not every front end restores widgets.
+    """
     if page not in _sent:
         source = next((each.source for each in _sent.values()), None) or packed(
             html.plotly_script()

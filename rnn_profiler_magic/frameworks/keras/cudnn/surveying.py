@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import expressions, faults, nests
-from rnn_profiler_magic.crossing import sandbox
+from rnn_profiler_magic.crossing import missing, sandbox
 from rnn_profiler_magic.frameworks.keras import feeds, model_tree, subject
 from rnn_profiler_magic.frameworks.keras.cudnn import padding_effects, probe
 from rnn_profiler_magic.frameworks.keras.feeds import Feed
@@ -69,8 +69,8 @@ def _failure(flavour: Flavour, model: Any, feed: Feed, source: Any) -> str | Non
             subject.copy_of(flavour, model)(inputs)
     except Exception as error:
         # A model with a train_step of its own needs no `call`, and a copy may lack something.
-        is_telling = not isinstance(error, NotImplementedError) and "could not cross" not in str(
-            error
+        is_telling = not isinstance(error, NotImplementedError) and not missing.is_cause_of(
+            str(error)
         )
         return faults.telling_line(error) if is_telling else None
     return None
