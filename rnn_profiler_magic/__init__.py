@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rnn_profiler_magic.common.version import __version__
+
 if TYPE_CHECKING:
     from rnn_profiler_magic.api.checking import assert_cudnn, check
     from rnn_profiler_magic.api.comparing import compare
@@ -15,14 +17,13 @@ if TYPE_CHECKING:
     from rnn_profiler_magic.cudnn.verdicts import Verdict
     from rnn_profiler_magic.findings.finding import Finding
 
-__version__ = "0.1.0"  # The build reads the package's version from this line.
-
 __all__ = [
     "Diagnosis",
     "Finding",
     "Fix",
     "Run",
     "Verdict",
+    "__version__",
     "assert_cudnn",
     "check",
     "compare",
@@ -55,7 +56,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return list(__all__)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from rnn_profiler_magic import __version__
 from rnn_profiler_magic.capture.beacon import Beacon
 from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common import faults, job_terms, words
 from rnn_profiler_magic.common.errors import CellNotStarted
+from rnn_profiler_magic.common.version import __version__
 from rnn_profiler_magic.compare import comparing
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis

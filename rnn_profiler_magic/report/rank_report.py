@@ -30,7 +30,7 @@ def _verdict(workers: Workers) -> Iterator[d.Block]:
         yield d.Paragraph(first.how_it_ended)
         if later := [x.rank for x in workers.each if x.has_failed and x is not first]:
             yield d.Paragraph(
-                f"By the machines' clocks, {_named(later)} failed later, and not from losing a peer."
+                f"By the machines' clocks, {_named(later)} failed later, not from losing a peer."
             )
         if followers:
             yield d.Paragraph(f"{_named(followers).capitalize()} only lost a peer, or got stopped.")

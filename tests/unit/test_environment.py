@@ -44,7 +44,7 @@ def test_all_that_is_imported_is_declared_and_no_framework_is():
 def test_the_build_takes_its_version_from_the_package():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     assert "version" not in settings["project"]
-    assert settings["tool"]["hatch"]["version"]["path"] == "rnn_profiler_magic/__init__.py"
+    assert settings["tool"]["hatch"]["version"]["path"] == "rnn_profiler_magic/common/version.py"
     assert importlib.metadata.version("rnn_profiler_magic") == rnn_profiler_magic.__version__
 
 
@@ -60,10 +60,11 @@ def modules_after(code, *flags):
     return set(done.stdout.split())
 
 
-def test_the_version_needs_no_installation_and_no_other_module():
+def test_the_version_needs_no_installation_and_loads_nothing_else():
     code = f"import rnn_profiler_magic as r; assert r.__version__ == {rnn_profiler_magic.__version__!r}"
     found = modules_after(code, "-S")  # -S hides every installed package
-    assert {name for name in found if "rnn_profiler_magic" in name} == {"rnn_profiler_magic"}
+    ours = {name.partition(".")[2] for name in found if name.startswith("rnn_profiler_magic.")}
+    assert ours == {"common", "common.version"}
     assert "importlib.metadata" not in found
 
 

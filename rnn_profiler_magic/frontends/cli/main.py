@@ -15,11 +15,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rnn_profiler_magic import __version__
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Report, Run, load_run
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.common.errors import BadInput, BriefError, Unsupported
+from rnn_profiler_magic.common.version import __version__
 from rnn_profiler_magic.crashes.diagnosis import diagnose
 from rnn_profiler_magic.frontends import options
 from rnn_profiler_magic.frontends.cli import doctor, inputs
