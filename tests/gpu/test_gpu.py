@@ -1,17 +1,14 @@
-"""`pytest -m gpu`: what only real hardware can show, on each installed backend.
-
-Each test also has a rehearsal, which runs the same steps on the CPU against the stand-in for NVML.
-Runs are saved in gpu-recordings/, or in $RNNPROFILE_RECORDINGS.
-"""
+"""Keras on a GPU, in each flavour. The runs of a real card are saved in gpu-recordings/, or in
+$RNNPROFILE_RECORDINGS."""
 
 import os
 import statistics
-import subprocess
 
 import pytest
 import truth_table
-from gpu_kernels import profile, start
-from kernels import FLAVOURS, SETUP, eventually, in_flavour
+from call_log import ran_cudnn, waits_by_step
+from gpu_kernels import cards, has_real_gpu, profile, start_gpu_kernel
+from kernels import FLAVOURS, SETUP, eventually, in_flavour, only
 from places import SUPPORT
 
 from rnn_profiler_magic.record.events import Gpu
@@ -19,54 +16,96 @@ from rnn_profiler_magic.telemetry import visibility
 
 MIB = 2**20
 ROWS_PER_CELL = 4  # each cell has a wait of its own
-REHEARSED_ROWS = ("lstm", "act_relu", "use_cudnn_true_relu")
-FAKE_SMI = "0, GPU-0, 16384, 1024\n1, GPU-1, 16384, 2048"
+
+# The stand-in computes nothing, and TensorFlow computes on the GPU whether a mask suits cuDNN.
+MASKED = {"bi_lstm_mask_right", "gru_mask_left", "mask_left_eager"}
+MASKED |= {f"mask_{kind}" for kind in ("right", "left", "holes", "empty_row")}
+# It has none of cuDNN's convolutions either. XLA does without them, as it skips their loop.
+BEYOND_THE_STANDIN = {
+    "keras3-tensorflow": MASKED,
+    "tf_keras": MASKED | {"conv_lstm"},
+    "keras3-jax": set(),
+    "keras3-torch": {"conv_lstm"},
+}
+# These flavours take over a second for a row, so they try all only with $RNNPROFILE_ALL_ROWS.
+USUAL_ROWS = {
+    "tf_keras": {"gru", "act_relu", "device_cpu", "v1_cudnn_lstm"},
+    "keras3-jax": {"lstm", "gru", "bi_lstm", "mixed_float16"},
+}
 
 
-def nvidia_smi(query, kind="gpu"):
-    command = ["nvidia-smi", f"--query-{kind}={query}", "--format=csv,noheader,nounits"]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
-@pytest.fixture(
-    scope="module",
-    params=[
-        *(pytest.param((x, True), id=x, marks=pytest.mark.gpu) for x in FLAVOURS),
-        pytest.param(("keras3-tensorflow", False), id="rehearsal", marks=pytest.mark.slow),
-    ],
-)
-def kernel(request):
-    flavour, is_real = request.param
-    kernel = start(request, flavour, *FLAVOURS[flavour], is_real)
+@pytest.fixture(scope="module", params=FLAVOURS)
+def kernel(request, tmp_path_factory):
+    flavour, folder = request.param, tmp_path_factory.mktemp("gpu")
+    kernel = start_gpu_kernel(folder, flavour, gpus=1 if has_real_gpu() else 2)
+    request.addfinalizer(kernel.close)
     kernel.run(in_flavour(SETUP, flavour) + f"\nsys.path.append({str(SUPPORT)!r})")
     return kernel
 
 
-def devices(kernel):
-    """{index: (uuid, total MiB, used MiB)} according to nvidia-smi."""
-    text = nvidia_smi("index,uuid,memory.total,memory.used") if kernel.is_real else FAKE_SMI
-    rows = (line.split(", ") for line in text.strip().splitlines())
-    return {int(index): (uuid, int(total), int(used)) for index, uuid, total, used in rows}
+def rows_to_try(kernel):
+    names = list(truth_table.rows_of(kernel.flavour))
+    if kernel.flavour == "keras3-torch":
+        names.remove("jit_compile")  # torch.compile takes minutes and cannot be traced
+    if kernel.is_real:
+        return names
+    if kernel.flavour in USUAL_ROWS and not os.environ.get("RNNPROFILE_ALL_ROWS"):
+        return [name for name in names if name in USUAL_ROWS[kernel.flavour]]
+    return [name for name in names if name not in BEYOND_THE_STANDIN[kernel.flavour]]
+
+
+def predicted_and_called(kernel, name):
+    """What `check` says of a row, and what then happens in a step that nothing of ours watches."""
+    kernel.run(f"""
+        import contextlib, truth_table
+        from rnn_profiler_magic import check
+        scope = contextlib.ExitStack()
+        model, inputs, targets = scope.enter_context(truth_table.built({name!r}, {kernel.flavour!r}))
+    """)
+    try:
+        predicted = kernel.eval("{v.kernel for v in check(model, inputs)}")
+        kernel.standin.forget_calls()
+        # JAX raises the error of a step only when its results are read.
+        if kernel.attempt("model.train_on_batch(inputs, targets); model.get_weights();").error:
+            return predicted, "error"
+        return predicted, "cudnn" if ran_cudnn(kernel.standin) else "generic"
+    finally:
+        kernel.run("scope.close()")
+
+
+@pytest.mark.standin_only
+def test_predicted_matches_the_call_log(kernel):
+    expected = {x: truth_table.ROWS[x]["expect"][kernel.flavour] for x in rows_to_try(kernel)}
+    assert set(expected.values()) >= {"cudnn", "generic"}
+    found = {name: predicted_and_called(kernel, name) for name in expected}
+    assert {name: x for name, x in found.items() if x != ({expected[name]}, expected[name])} == {}
+
+
+@pytest.mark.standin_only
+def test_rows_that_only_a_gpu_can_settle(kernel):
+    only(kernel, "keras3-torch", "keras3-jax")
+    if kernel.flavour == "keras3-jax":
+        assert predicted_and_called(kernel, "run_eagerly") == ({"cudnn"}, "cudnn")
+    else:
+        assert predicted_and_called(kernel, "mixed_bfloat16") == ({"cudnn"}, "cudnn")
 
 
 def test_predicted_matches_observed(kernel):
-    rows = truth_table.rows_of(kernel.flavour)
-    # torch.compile takes minutes and cannot be traced.
-    names = (
-        [x for x in rows if (x, kernel.flavour) != ("jit_compile", "keras3-torch")]
-        if kernel.is_real
-        else REHEARSED_ROWS
-    )
+    """The stand-in's traces have no GPU kernels, so there only two rows check the profiled path."""
+    names = rows_to_try(kernel) if kernel.is_real else ["lstm", "act_relu"]
     wrong, observed = [], set()
     for first in range(0, len(names), ROWS_PER_CELL):
         for name, has_raised, verdicts in try_rows(kernel, names[first : first + ROWS_PER_CELL]):
-            expected = rows[name]["expect"][kernel.flavour]
+            expected = truth_table.ROWS[name]["expect"][kernel.flavour]
             if has_raised != (expected == "error") or {x for x, _ in verdicts} != {expected}:
                 wrong.append((name, expected, has_raised, verdicts))
             if all(evidence == "observed" for _, evidence in verdicts):
                 observed.add(name)
     assert wrong == []
-    assert observed >= {"lstm", "act_relu"} if kernel.is_real else not observed
+    if kernel.is_real:
+        assert observed >= {"lstm", "act_relu"}
+    elif kernel.flavour != "keras3-jax":  # Its trace names no op on the host.
+        assert "lstm" in observed
 
 
 def try_rows(kernel, names):
@@ -90,6 +129,21 @@ tried = list(try_rows())
         yield name, has_raised, [verdict[1:] for verdict in verdicts if verdict[0] == model]
 
 
+@pytest.mark.standin_only
+def test_profiling_adds_no_wait_to_a_step_between_two_reports(kernel):
+    """The median, since Keras copies batches in another thread, which blurs the steps' edges."""
+    kernel.run("model = sequential(layers.LSTM(4), optimizer='sgd')")
+    usual = []
+    for magic in ("", "%%rnnprofile --interval 3600\n"):
+        kernel.standin.forget_calls()
+        kernel.run(f"{magic}model.fit(x, y, 1, verbose=0);")
+        waits = waits_by_step(kernel.standin)
+        assert len(waits) == 48
+        usual.append(statistics.median_low(waits))
+    plain, profiled = usual
+    assert profiled == plain
+
+
 TIMED_FIT = """
 def timed_fit(units, steps, callbacks):
     marks = []
@@ -104,51 +158,53 @@ def timed_fit(units, steps, callbacks):
 """
 
 
+@pytest.mark.real_gpu
 @pytest.mark.parametrize(
     "callbacks", ["[]", "[keras.callbacks.TerminateOnNaN()]"], ids=["bare", "waiting"]
 )
 def test_the_median_step_is_the_devices(kernel, callbacks):
     """The one comparison of clocks: both figures are of the same steps, so a slow machine passes.
 
-    The cost of the magic is only recorded. A rehearsal's steps are too short to compare.
+    The cost of the magic is only recorded.
     """
-    fit = f"timed_fit(*{(1024, 40) if kernel.is_real else (8, 8)}, {callbacks})"
+    fit = f"timed_fit(1024, 40, {callbacks})"
     kernel.run(TIMED_FIT)
     name = f"step-time-{len(callbacks)}"
     assert profile(kernel, name, f"true_s = {fit}").error is None
     steady = kernel.eval(
         "[s.duration_s for s in last_run().steps if s.epoch > 1 and not s.is_warm_up]"
     )
-    assert len(steady) == (120 if kernel.is_real else 24)
+    assert len(steady) == 120
     assert "slow-callbacks" not in kernel.eval("[f.id for f in last_run().findings]")
     true_s, plain_s = kernel.eval("true_s"), kernel.eval(fit)
     cost = f"A profiled step took {true_s / plain_s:.3f} times a plain one of {plain_s:.4f} s.\n"
     (kernel.recordings / f"{kernel.flavour}-{name}.txt").write_text(cost)
-    if kernel.is_real:
-        assert statistics.median(steady) == pytest.approx(true_s, rel=0.1)
-        assert kernel.eval("last_run()._summary.main.gpu_busy_share") > 0
+    assert statistics.median(steady) == pytest.approx(true_s, rel=0.1)
+    assert kernel.eval("last_run()._summary.main.gpu_busy_share") > 0
 
 
+@pytest.mark.real_gpu
 def test_compare_measures_the_edit_that_brings_cudnn_back(kernel):
     kernel.run("model = sequential(layers.LSTM(64, unroll=True))")
     assert (
         profile(kernel, "compare", "model.fit(x, y, 8, verbose=0)", "--compare cudnn").error is None
     )
     row = kernel.eval("{row.variant: vars(row) for row in last_run().comparison}")["cudnn"]
-    if kernel.is_real:
-        assert (row["status"], row["changes_maths"]) == ("ok", False)
-        assert row["speedup"] > 0
-        assert row["max_difference"] < 1e-2  # TF32
-    else:
-        assert row["result"].startswith("skipped: it needs a GPU")
+    assert (row["status"], row["changes_maths"]) == ("ok", False)
+    assert row["speedup"] > 0
+    assert row["max_difference"] < 1e-2  # TF32
 
 
 def test_readings_and_the_chosen_device_match_nvidia_smi(kernel):
-    present = [Gpu(index, uuid, None, None) for index, (uuid, _, _) in devices(kernel).items()]
-    allowed = visibility.visible(present, os.environ) if kernel.is_real else present
+    if not kernel.is_real:  # Another device means importing the framework anew.
+        only(kernel, "keras3-jax")
+    present = [Gpu(index, uuid, None, None) for index, (uuid, _, _) in cards(kernel).items()]
+    allowed = visibility.visible(present, os.environ)
     if not allowed:
         pytest.skip("CUDA_VISIBLE_DEVICES names no whole GPU that nvidia-smi lists")
     last = allowed[-1].index
+    if not kernel.is_real:
+        kernel.standin.set(timestep_us=1000)  # so that its utilisation does not round to zero
     kernel.start(f"""
         %%rnnprofile --device gpu:{last} --save {str(kernel.recordings / f"{kernel.flavour}-readings.json")!r}
         def train():
@@ -161,7 +217,7 @@ def test_readings_and_the_chosen_device_match_nvidia_smi(kernel):
         os.remove("compared")
     """)
     kernel.wait(until=lambda reply: "resting" in reply.stdout)
-    theirs = devices(kernel)
+    theirs = cards(kernel)
     (kernel.folder / "compared").touch()
     assert kernel.wait().error is None
     ours = kernel.eval(
@@ -178,30 +234,26 @@ def test_readings_and_the_chosen_device_match_nvidia_smi(kernel):
     }
     assert min(abs(each / MIB - theirs[last][2]) for each in used) < 64
     assert kernel.eval(f"max(s.gpus[{last}].utilisation_percent for s in last_run().samples)") > 0
-    assert kernel.eval("last_run()._summary.main.fit.gpus") == (
-        (theirs[last][0],) if kernel.is_real else ()
-    )
+    assert kernel.eval("last_run()._summary.main.fit.gpus") == (theirs[last][0],)
 
 
 def test_the_kernel_survives_running_out_of_memory_and_the_memory_is_released(kernel):
     kernel.run("model = sequential(layers.LSTM(4))")
-    before = devices(kernel)
-    side = 2**19 if kernel.is_real else 2**24  # a terabyte, or more than any address space
+    before = cards(kernel)
+    side = 2**19  # a terabyte
     cell = f"""
 def exhaust():
     ops = keras.ops if hasattr(keras, "ops") else keras.backend
     column = ops.ones(({side}, 1))
     return float((column @ ops.transpose(column))[-1, -1])
-model.fit(x, y, verbose=0)
+model.fit(x, y, 16, verbose=0)
 exhaust()
 """
-    assert profile(kernel, "out-of-memory", cell).error is not None
-    assert kernel.eval("last_run().diagnosis.cause") == (
-        "gpu-out-of-memory" if kernel.is_real else "host-out-of-memory"
-    )
+    reply = profile(kernel, "out-of-memory", cell)
+    assert reply.error is not None
+    assert kernel.eval("last_run().diagnosis.cause") == "gpu-out-of-memory"
     assert kernel.leftovers() == []
-    if kernel.is_real:  # the stand-in's memory never changes, so it could prove nothing
-        assert eventually(
-            lambda: all(now[2] <= before[n][2] + 256 for n, now in devices(kernel).items()), 10
-        )
-    kernel.run("%%rnnprofile\nmodel.fit(x, y, verbose=0)")
+    assert eventually(
+        lambda: all(now[2] <= before[n][2] + 256 for n, now in cards(kernel).items()), 10
+    )
+    kernel.run("%%rnnprofile\nmodel.fit(x, y, 16, verbose=0)")

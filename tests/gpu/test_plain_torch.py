@@ -1,20 +1,23 @@
-"""Plain torch on a real card, and its rehearsal on a CPU. See test_gpu.py."""
+"""Plain torch on a GPU. See test_gpu.py."""
+
+import itertools
 
 import pytest
-from gpu_kernels import profile, start
+from call_log import ran_cudnn, stalls_by_step, waits_by_step
+from gpu_kernels import profile, start_gpu_kernel
 from torch_cells import SETUP
 
+TRACED_BY_STEP = 6
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        pytest.param(True, id="torch", marks=pytest.mark.gpu),
-        pytest.param(False, id="rehearsal", marks=pytest.mark.slow),
-    ],
-)
-def kernel(request):
-    kernel = start(request, "torch", "torch", {}, request.param)
-    kernel.run(f"{SETUP}\ndevice = {'cuda' if request.param else 'cpu'!r}")
+
+@pytest.fixture(scope="module")
+def kernel(request, tmp_path_factory):
+    kernel = start_gpu_kernel(tmp_path_factory.mktemp("gpu"), "torch")
+    request.addfinalizer(kernel.close)
+    if not kernel.is_real:
+        kernel.standin.set(gpus=2)
+        kernel.standin.set(gpu=1, compute_capability=75)
+    kernel.run(SETUP)
     return kernel
 
 
@@ -25,35 +28,79 @@ def kernel(request):
         ("gru", "Net(nn.GRU, num_layers=2)", True, "cudnn"),
         ("rnn", "Net(nn.RNN)", True, "cudnn"),
         ("projected", "Net(proj_size=4)", True, "cudnn"),
+        ("bidirectional", "Net(bidirectional=True, bias=False)", True, "cudnn"),
         ("disabled", "Net()", False, "generic"),
         ("cell", "Stepwise(nn.GRUCell(3, 8))", True, "generic"),
     ],
 )
 def test_predicted_matches_observed(kernel, name, model, is_enabled, expected):
-    kernel.run(f"torch.backends.cudnn.enabled = {is_enabled}; model = {model}.to(device)")
+    kernel.run(f"torch.backends.cudnn.enabled = {is_enabled}; model = {model}.cuda()")
     predicted = kernel.eval("[v.kernel for v in check(model, x)]")
+    if not kernel.is_real:
+        kernel.standin.forget_calls()
     reply = profile(kernel, name, "train(model, batches(), 3);")
     kernel.run("torch.backends.cudnn.enabled = True")
     assert reply.error is None, reply.traceback
     assert predicted == [expected]
-    assert kernel.eval("[(v.kernel, v.evidence) for v in last_run().layers]") == [
-        (expected, "observed" if kernel.is_real else "predicted")
-    ]
+    ((found, evidence),) = kernel.eval("[(v.kernel, v.evidence) for v in last_run().layers]")
+    assert found == expected
+    if kernel.is_real or expected == "cudnn":  # The stand-in's traces have no generic kernels.
+        assert evidence == "observed"
+    assert kernel.is_real or ran_cudnn(kernel.standin) == (expected == "cudnn")
+
+
+@pytest.mark.standin_only
+@pytest.mark.parametrize(("card", "expected"), [(0, "cudnn"), (1, "generic")])
+def test_the_card_decides_for_bfloat16(kernel, card, expected):
+    kernel.run(f"model, rows = (each.to({card}, torch.bfloat16) for each in (nn.LSTM(3, 8), x))")
+    assert kernel.eval("[v.kernel for v in check(model, rows)]") == [expected]
+    kernel.standin.forget_calls()
+    kernel.run("model(rows)[0].sum().backward(); del model, rows")
+    assert ran_cudnn(kernel.standin) == (expected == "cudnn")
+
+
+@pytest.mark.standin_only
+def test_a_loop_that_never_waits_is_stalled_at_most_once_in_eight_steps(kernel):
+    kernel.run("""
+        model, rows = Net().cuda(), x.cuda()
+        model(rows)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        def loop():
+            for _ in range(100):
+                optimizer.zero_grad()
+                model(rows).sum().backward()
+                optimizer.step()
+    """)
+    kernel.standin.forget_calls()
+    kernel.run("loop()")
+    assert waits_by_step(kernel.standin) == [0] * 100
+    kernel.standin.forget_calls()
+    kernel.run("%%rnnprofile --interval 0.01\nloop()")
+    stalls = stalls_by_step(kernel.standin)
+    assert len(stalls) == 100
+    # The first steps are the warm-up and the trace, and after the last the weights go back.
+    steady = stalls[TRACED_BY_STEP:-1]
+    assert max(steady) == 1
+    stalled = [step for step, count in enumerate(steady) if count]
+    assert all(later - earlier >= 8 for earlier, later in itertools.pairwise(stalled))
+    assert sum(stalls[:TRACED_BY_STEP]) == 3
 
 
 def test_what_a_cpu_is_warned_of_does_fail_on_a_gpu(kernel):
-    kernel.run("model = Net().to(device).eval()")
+    kernel.run("model = Net().cuda().eval()")
     reply = profile(kernel, "eval-backward", "train(model, batches(), 1);")
     assert kernel.eval("verdicts()") == [("model/rnn", "error", ["eval-backward"])]
-    assert ("training mode" in reply.traceback) == kernel.is_real
+    assert "training mode" in reply.traceback
 
 
 def test_the_guard_keeps_the_weights_buffer_and_the_result(kernel):
-    build = "torch.manual_seed(0); model = Net(num_layers=2).to(device)"
+    build = "torch.manual_seed(0); model = Net(num_layers=2).cuda()"
     cell = """with warnings.catch_warnings():
     warnings.filterwarnings("error", ".*contiguous chunk")
     losses = train(model, batches(shuffle=True))"""
-    state = "losses, [w.tolist() for w in model.parameters()], len({w.untyped_storage().data_ptr() for w in model.rnn.parameters()})"
+    state = "len({w.untyped_storage().data_ptr() for w in model.rnn.parameters()})"
+    if kernel.is_real:  # The stand-in computes no values.
+        state += ", losses, [w.tolist() for w in model.parameters()]"
     kernel.run(f"{build}\n{cell}")
     plain = kernel.eval(state)
     kernel.run(build)
@@ -66,10 +113,10 @@ def test_a_move_in_the_cell_comes_back(kernel):
     kernel.run("model = Net()")
     assert (
         profile(
-            kernel, "moved", "train(model.to(device, torch.float32), batches());\nmodel.double();"
+            kernel, "moved", "train(model.to('cuda', torch.float32), batches());\nmodel.double();"
         ).error
         is None
     )
     assert kernel.eval("{(w.device.type, str(w.dtype)) for w in model.parameters()}") == {
-        (kernel.eval("device"), "torch.float64")
+        ("cuda", "torch.float64")
     }

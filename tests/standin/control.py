@@ -15,7 +15,7 @@ SETTINGS = {
     *("gpus", "mib", "context_mib", "taken_mib", "exclusive", "compute_capability", "cuda"),
     *("kernel_us", "timestep_us", "hidden_pids", "host_pids", "pid", "other_pid"),
     *("utilisation", "no_utilisation", "throttle", "mig", "xid", "lost", "markup_in_name"),
-    *("init_error", "hang", "segfault"),
+    *("init_error", "hang", "segfault", "false_flags"),
 }
 
 

@@ -70,6 +70,8 @@ def start_gpu_kernel(folder, flavour, gpus=1, mib=4096, loads_extension=True, **
         recordings.mkdir(parents=True, exist_ok=True)
     else:
         standin = standin_for(folder / "standin", FRAMEWORK_OF[flavour], gpus=gpus, mib=mib)
+        # Keras 2 checks an argument of `fit` on the GPU, and raises if the garbage is true.
+        standin.set(false_flags=flavour == "tf_keras")
         environ, recordings = {**standin.environ, **environ}, folder
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     kernel = Kernel(folder, sees_gpus=True, **{"PYTHONPATH": path, **environ})

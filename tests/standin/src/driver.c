@@ -121,7 +121,7 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream str
     copy(to, (void *)from, size);
     loop_condition = size == sizeof(bool) ? to : NULL;
     /* TensorFlow aborts when it branches on a byte that is neither 0 nor 1. */
-    if (loop_condition) *loop_condition = *(char *)from != 0;
+    if (loop_condition) *loop_condition = *(char *)from && !setting("false_flags", false);
     return CUDA_SUCCESS;
 }
 
