@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rnn_profiler_magic.common.words import did_you_mean
-from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.comparing import variants
 from rnn_profiler_magic.profiling.profiler import RunOptions
 from rnn_profiler_magic.report import export
 

@@ -17,7 +17,7 @@ from rnn_profiler_magic.capture.plan import Plan
 from rnn_profiler_magic.common import faults, job_terms, words
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.common.version import __version__
-from rnn_profiler_magic.compare import comparing
+from rnn_profiler_magic.comparing import comparer
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.crossing import reach
@@ -165,7 +165,7 @@ class Profiler:
 
     def _warn_of_skipped_variants(self, event: e.Event) -> None:
         if isinstance(event, e.FitStarted) and event.fit == 1:
-            for text in comparing.warn_before_training(self.record, self._options.compare or []):
+            for text in comparer.warn_before_training(self.record, self._options.compare or []):
                 self._say(text)
 
     def _plan(self) -> Plan:
@@ -261,14 +261,14 @@ class Profiler:
             with faults.contained("--compare stopped early", record.note):
                 log = self._in_folder(store.FAULT_LOG_NAME)
                 gpu_memory.empty_caches()
-                comparer = comparing.Comparer(
+                replays = comparer.Comparer(
                     record,
                     result.captured,
                     device=options.device,
                     max_memory=options.max_memory,
                     fault_log_path=log,
                 )
-                comparer.run(options.compare)
+                replays.run(options.compare)
         except KeyboardInterrupt as interrupt:
             record.note("--compare was interrupted. The cell itself had finished.")
             result.outcome = Outcome(130, interrupt, traceback=["KeyboardInterrupt"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.compare import variant_table
+from rnn_profiler_magic.comparing import variant_table
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.cudnn import verdicts
 from rnn_profiler_magic.findings import rules, wording

@@ -37,9 +37,7 @@ def test_masks_are_read_again_in_each_cell(kernel):
 
 @pytest.mark.slow
 def test_the_fork_server_starts_with_the_kernels_import_and_is_kept(bare_kernel):
-    server = (
-        "__import__('sys').modules['rnn_profiler_magic.guard.parent.launch'].fork_server_pid()"
-    )
+    server = "__import__('sys').modules['rnn_profiler_magic.guard.parent.launch'].fork_server_pid()"
     bare_kernel.run("import importlib.util; importlib.util.find_spec('keras')")
     assert bare_kernel.eval(server) is None
     during = bare_kernel.eval(f"__import__('keras') and {server}")

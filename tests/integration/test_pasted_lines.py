@@ -14,7 +14,7 @@ from rnn_profiler_magic.record.layers import Names, Padding
 CHECKS = """
 import rnn_profiler_magic as _rnn
 from rnn_profiler_magic.frameworks.keras.fix.trial import Trial as _Trial
-from rnn_profiler_magic.compare import variants as _variants
+from rnn_profiler_magic.comparing import variants as _variants
 
 def _kernels(model, data):
     return [verdict.kernel for verdict in _rnn.check(model, data)]

@@ -186,3 +186,9 @@ def test_a_script_in_a_folder_named_keras_is_the_users(tmp_path):
     assert is_users_file(script)
     (tmp_path / "keras" / "__init__.py").touch()  # now it is a checkout of Keras
     assert not is_users_file(script)
+
+
+def test_no_folder_hides_a_public_name():
+    """Importing a subpackage binds its name in the package, over a function of that name."""
+    inside = {path.stem for path in Path(rnn_profiler_magic.__file__).parent.iterdir()}
+    assert inside.isdisjoint(rnn_profiler_magic.__all__)

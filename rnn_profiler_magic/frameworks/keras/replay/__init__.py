@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rnn_profiler_magic.compare.variants import Variant
+from rnn_profiler_magic.comparing.variants import Variant
 from rnn_profiler_magic.findings.wording import Offer
 from rnn_profiler_magic.frameworks.keras import pasting
 from rnn_profiler_magic.frameworks.keras.fix import planning, source_lines

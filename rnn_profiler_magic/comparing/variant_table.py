@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rnn_profiler_magic.common import document as d
 from rnn_profiler_magic.common import words
-from rnn_profiler_magic.compare import variants
+from rnn_profiler_magic.comparing import variants
 from rnn_profiler_magic.findings import speedups
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary

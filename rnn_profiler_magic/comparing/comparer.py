@@ -11,8 +11,8 @@ import numpy as np
 
 from rnn_profiler_magic.common.job_terms import CELL
 from rnn_profiler_magic.common.redaction import redact
-from rnn_profiler_magic.compare import variants
-from rnn_profiler_magic.compare.variants import AUTO, Variant
+from rnn_profiler_magic.comparing import variants
+from rnn_profiler_magic.comparing.variants import AUTO, Variant
 from rnn_profiler_magic.crashes.causes import NO_CAUSE
 from rnn_profiler_magic.crashes.diagnosis import explain
 from rnn_profiler_magic.findings import rules, speedups
