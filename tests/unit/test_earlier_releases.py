@@ -8,7 +8,10 @@ from places import DATA
 from rnn_profiler_magic import load_run
 
 STORED = DATA / "release-0.1.0"
-LATER = [f"../release-de1341c/{name}/record.jsonl" for name in ("keras", "torch")]
+LATER = [
+    f"../release-de1341c/{name}"
+    for name in ("keras.json", "torch.json", "keras/record.jsonl", "torch/record.jsonl")
+]
 
 
 def events_in(path):
@@ -50,3 +53,24 @@ def test_a_crashed_run_offers_its_snapshot(name):
     run = load_run(STORED / name)
     assert (run.status, run.diagnosis.cause, len(run.steps)) == ("crashed", "killed", 6)
     assert "after 2 epochs. To continue from it" in " ".join(str(run).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "kernels", "finding"),
+    [
+        ("keras", 18, {"sequential/lstm": "cudnn", "sequential/gru": "generic"}, "cudnn-fallback"),
+        ("torch", 30, {"net/lstm": "cudnn", "net/cell": "generic"}, "no-cudnn-kernel"),
+    ],
+)
+def test_a_saved_run_of_the_second_release_keeps_its_verdicts(name, steps, kernels, finding):
+    run = load_run(DATA / "release-de1341c" / f"{name}.json")
+    assert (run.status, len(run.steps)) == ("ok", steps)
+    assert {verdict.path: verdict.kernel for verdict in run.layers} == kernels
+    assert {finding, "small-batch"} <= {each.id for each in run.findings}
+    assert all(path in str(run) and path in run._repr_html_() for path in kernels)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("keras", 6), ("torch", 3)])
+def test_a_journal_of_the_second_release_keeps_its_crash(name, steps):
+    run = load_run(DATA / "release-de1341c" / name / "record.jsonl")
+    assert (run.status, run.diagnosis.cause, len(run.steps)) == ("crashed", "killed", steps)
