@@ -1,1 +1,1 @@
-"""Small things that every layer may use."""
+"""Holds the small tools and types that every layer may use."""

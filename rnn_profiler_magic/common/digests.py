@@ -1,4 +1,4 @@
-"""Fingerprints of data that are cheap at any size."""
+"""Makes fingerprints of data that are cheap at any size."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def of_text(text: str) -> str:
 
 
 def of_array(array: Any) -> int:
-    """Of a larger one, only evenly spaced rows count."""
+    """Return a digest of the array. Beyond MOST_BYTES, only evenly spaced rows are read."""
     array = np.atleast_1d(array)
     rows = array[:: 1 + array.nbytes // MOST_BYTES]
     data = ascii(rows.tolist()).encode() if rows.dtype.hasobject else rows.tobytes()
@@ -26,7 +26,11 @@ def of_array(array: Any) -> int:
 
 
 def of_item(value: Any, with_arrays: bool = False, depth: int = 3) -> str:
-    """A short description that is the same in any process. Other objects count by their class."""
+    """Return a short description of a value that is the same in any process.
+
+    Plain values and containers are spelled out. Any other object is described by its class, and so
+    is an array unless `with_arrays` is set.
+    """
     if value is None or isinstance(value, int | float | str | np.generic | os.PathLike):
         return repr(value.item() if isinstance(value, np.generic) else value)[:200]
     if isinstance(value, list | tuple | dict) and depth:

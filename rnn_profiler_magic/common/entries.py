@@ -1,7 +1,8 @@
-"""The contents of a container or an object, whole or as the difference that a cell has made.
+"""Holds the contents of a container or an object, whole or as the changes that a cell has made.
 
-A recipe's `fill` gets either, and both have the same two methods. So what the cell left alone is
-left alone in the notebook too, even if a thread or a generator there has changed it meanwhile.
+A recipe's `fill` gets either `Entries` or a `Difference`, and uses the same two methods on both. So
+what the cell left alone is left alone in the notebook too, even if a thread or a generator there
+has changed it meanwhile.
 """
 
 from __future__ import annotations
@@ -20,8 +21,10 @@ _DEEPEST_PART = 2  # how many tuples a recipe may put around its Entries
 
 
 class Entries(NamedTuple):
+    """The whole contents of a mapping, a set or a sequence."""
+
     keys: tuple[Any, ...] | None  # None for a sequence
-    values: tuple[Any, ...] = ()  # none for a set
+    values: tuple[Any, ...] = ()  # empty for a set
     rewritten: tuple[Any, ...] = ()  # keys to write along with any change, such as stale caches
 
     @classmethod
@@ -34,11 +37,11 @@ class Entries(NamedTuple):
         return itertools.zip_longest(self.keys, self.values)
 
     def changes_to(self, live: Mapping[Any, Any]) -> Iterable[tuple[Any, Any]]:
-        """What to write into a mapping, in order. The value ABSENT removes its key."""
+        """Return the pairs to write into a mapping, in order. The value ABSENT removes its key."""
         return self.pairs()
 
     def merged_into(self, live: Iterable[Any]) -> Sequence[Any]:
-        """The items that a sequence is to have."""
+        """Return the items that a sequence should now have."""
         return self.values
 
 
@@ -48,12 +51,16 @@ class Difference:
 
     written: Entries
     removed: tuple[Any, ...]
-    order: tuple[Any, ...] = ()  # of a mapping's keys, if the cell has moved some
-    lengths: tuple[int, int] = (0, 0)
+    order: tuple[Any, ...] = ()  # all of a mapping's keys, if the cell has moved some
+    lengths: tuple[int, int] = (0, 0)  # before and after
 
     @classmethod
     def between(cls, old: Entries, new: Entries, is_shared: Callable[[Any], bool]) -> Difference:
-        """`is_shared` says whether the other process has a value's twin."""
+        """Return the changes from `old` to `new`.
+
+        `is_shared` says whether the other process has its own copy of a value. If it has none, the
+        value counts as written.
+        """
         before, after = dict(old.pairs()), dict(new.pairs())
         order = ()
         if new.keys and new.values:
@@ -91,7 +98,7 @@ Contents = Entries | Difference
 
 
 def parts_of(state: Any, cls: type, depth: int = _DEEPEST_PART) -> Iterator[Any]:
-    """The Entries or Differences in a recipe's state."""
+    """Yield each instance of `cls`, which is Entries or Difference, in a recipe's state."""
     if type(state) is cls:
         yield state
     elif type(state) is tuple and depth:
@@ -100,14 +107,14 @@ def parts_of(state: Any, cls: type, depth: int = _DEEPEST_PART) -> Iterator[Any]
 
 
 def with_parts(state: Any, change: Callable[[Entries], Any], depth: int = _DEEPEST_PART) -> Any:
-    """The state with each of its Entries changed."""
+    """Return a recipe's state with `change` applied to each Entries in it."""
     if type(state) is tuple and depth:
         return tuple(with_parts(part, change, depth - 1) for part in state)
     return change(state) if type(state) is Entries else state
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """The same object, or values that only their identity could tell apart."""
+    """Return True for the same object, or for immutable values of equal type and content."""
     waiting = [(one, other)]
     while waiting:
         one, other = waiting.pop()

@@ -1,8 +1,8 @@
-"""The errors that the package raises on its own account."""
+"""The errors that the package itself raises."""
 
 
 class Unsupported(RuntimeError):
-    """A known limit, such as a framework that lacks something we rely on. It is no fault."""
+    """A known limit, such as a framework that lacks something we rely on. It is not a bug."""
 
 
 class BadInput(ValueError):
@@ -10,7 +10,7 @@ class BadInput(ValueError):
 
 
 class BriefError(RuntimeError):
-    """An error that IPython shows as one message: our own frames would tell the user nothing."""
+    """An error that IPython shows without a traceback, which would tell the user nothing."""
 
     def _render_traceback_(self) -> list[str]:
         return [f"\x1b[31m{type(self).__name__}\x1b[39m: {self}"]

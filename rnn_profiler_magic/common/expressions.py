@@ -20,7 +20,10 @@ _ROWS = re.compile(r"\[\d*:\d*\]$")
 
 
 def leading_to(obj: Any) -> str | None:
-    """Such as `net`, `models['a']`, `tokens[:100]` or `[words, tags]`. No user code is run."""
+    """Return an expression for the object, or None if none is found. No user code is run.
+
+    Examples are `net`, `models['a']`, `tokens[:100]` and `[words, tags]`.
+    """
     if obj is None:
         return None
     arrays = []
@@ -35,13 +38,13 @@ def leading_to(obj: Any) -> str | None:
 
 
 def whole(*expressions: str) -> tuple[str, ...]:
-    """The arrays themselves, if the expressions all take the same rows of theirs."""
+    """Return the expressions without their slices, if they all take the same rows."""
     endings = {tuple(_ROWS.findall(each)) for each in expressions}
     return tuple(_ROWS.sub("", each) for each in expressions) if len(endings) == 1 else expressions
 
 
 def _reachable() -> Iterator[tuple[str, Any]]:
-    """Shortest first, and only places that can be assigned to."""
+    """Yield each expression that can be assigned to, with its value, the shortest first."""
     variables = vars(sys.modules["__main__"]).copy().items()
     queue = deque((k, v, 1) for k, v in variables if _is_public(k) and k not in _HISTORY)
     yield from ((source, value) for source, value, _ in queue)
@@ -60,7 +63,7 @@ def _parts(holder: Any) -> list[tuple[str, Any]]:
         return [(f"[{key!r}]", value) for key, value in items if _is_literal(key)]
     if cls is list:
         return [(f"[{n}]", value) for n, value in enumerate(holder[:_MOST_ITEMS])]
-    # A model is callable, and a built one takes no new layers.
+    # Callables are skipped, because new layers cannot be assigned to a model once it is built.
     is_plain = cls is types.SimpleNamespace or (is_users(cls.__module__) and not callable(holder))
     is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
     if is_plain and not is_frozen and cls.__dictoffset__:
@@ -78,7 +81,7 @@ def _is_literal(key: Any) -> bool:
 
 
 def _rows_of(array: Any, part: Any) -> str | None:
-    """The slice that takes `part` out of `array`, going by where both lie in memory."""
+    """Return the slice that takes `part` out of `array`, going by where both lie in memory."""
     layouts = [(x.shape[1:], x.strides, x.dtype, x.ndim) for x in (array, part)]
     if layouts[0] != layouts[1] or not part.size or not part.ndim or array.strides[0] <= 0:
         return None
@@ -90,7 +93,7 @@ def _rows_of(array: Any, part: Any) -> str | None:
 
 
 def _display(obj: Any) -> str | None:
-    """Several inputs that were put together in the call itself."""
+    """Spell out a list or dict that has no name, such as inputs put together in a call."""
     values = list(obj.values()) if type(obj) is dict else obj
     if type(obj) not in (list, tuple, dict) or not 0 < len(obj) <= 16:
         return None

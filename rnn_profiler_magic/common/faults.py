@@ -1,6 +1,7 @@
-"""The one place where a caught exception goes, so that none vanishes.
+"""Handles every exception that the package catches wholesale, so that none vanishes.
 
-Its traceback is appended to faults.log in the run's folder, from the kernel and the child alike.
+A fault is an exception that shows a bug in this package. Each traceback is appended to faults.log
+in the run's folder, from the kernel and the child alike.
 """
 
 from __future__ import annotations
@@ -29,16 +30,17 @@ def log_to(path: str | None) -> None:
 
 
 def handle(error: Exception, *, is_expected: bool = False) -> str:
-    """Log a caught exception, and return it in words. Under RNNPROFILE_DEBUG=1, raise it.
+    """Log a caught exception, and return it in words. Under RNNPROFILE_DEBUG=1, raise it instead.
 
-    An expected one is only logged. It comes from code that is allowed to fail, such as a class's
-    own pickling or a reading that a driver lacks, and the caller has an answer for it.
+    An expected exception is never raised. It comes from code that is allowed to fail, such as a
+    class's own pickling or a reading that a driver lacks, and the caller can do without the result.
     """
-    is_gpus = bool(_CUDA_ERROR.search(str(error)))  # it surfaces in whichever call comes next
-    is_expected = is_expected or is_gpus or isinstance(error, Unsupported)
+    # A CUDA error is no bug of ours: it surfaces in whichever call comes next.
+    is_from_gpu = bool(_CUDA_ERROR.search(str(error)))
+    is_expected = is_expected or is_from_gpu or isinstance(error, Unsupported)
     frames = traceback.walk_tb(error.__traceback__)
     origin = (type(error), *((frame.f_code, line) for frame, line in frames))
-    if origin not in _seen:  # a million objects may fail in the same way
+    if origin not in _seen:  # A million objects may fail in the same way.
         _seen.add(origin)
         heading = f"{'Handled' if is_expected else 'FAULT'} in process {os.getpid()}:\n"
         _write(heading + redact("".join(traceback.format_exception(error))))
@@ -47,7 +49,7 @@ def handle(error: Exception, *, is_expected: bool = False) -> str:
     if isinstance(error, Unsupported):
         return str(error)
     words = redact(f"{type(error).__name__}: {error}")[:300]
-    words = words.partition("\n")[0] if is_gpus else words
+    words = words.partition("\n")[0] if is_from_gpu else words
     return words if is_expected or _path is None else f"{words} (traceback in {_path})"
 
 
@@ -68,7 +70,11 @@ def is_debugging() -> bool:
 
 @contextlib.contextmanager
 def contained(consequence: str = "", note: Callable[[str], object] | None = None) -> Iterator[None]:
-    """A fault in the block ends only the block. `note` is told its consequence and its cause."""
+    """Keep a fault in our own code from reaching beyond the block.
+
+    `note` is called with the consequence and the cause. Under RNNPROFILE_DEBUG=1 the fault is
+    raised, so that it fails a test.
+    """
     try:
         yield
     except Exception as error:
@@ -79,7 +85,11 @@ def contained(consequence: str = "", note: Callable[[str], object] | None = None
 
 @contextlib.contextmanager
 def expected() -> Iterator[None]:
-    """For a block that is allowed to fail."""
+    """Log and swallow an exception from a block that may fail in normal use.
+
+    This holds even under RNNPROFILE_DEBUG=1. So use it only around code that runs the user's
+    objects, a library or a device, and use `contained` around code that should never fail.
+    """
     try:
         yield
     except Exception as error:

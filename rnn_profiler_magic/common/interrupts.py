@@ -1,4 +1,4 @@
-"""Holds an interrupt back until the cell is at a point where its work is whole."""
+"""Holds an interrupt back until the cell can stop without leaving its work half done."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# What a scheduler or a closing terminal sends to a job.
+# A scheduler or a closing terminal sends these signals to a job.
 PASSED_ON = [
     getattr(signal, name)
     for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
     if hasattr(signal, name)
 ]
-# Asks for the child's stack. Not SIGUSR1, which scripts take as a warning of pre-emption.
+# This asks for the child's stack. Scripts would take SIGUSR1 as a warning of pre-emption.
 STACK_SIGNAL: int | None = getattr(signal, "SIGRTMAX", getattr(signal, "SIGINFO", None))
 _FIRMLY = 1000
 _PATIENCE_SECONDS = 3.0  # less than the guard's grace period after a timeout
 
 
 def interrupt_main_thread() -> None:
-    if hasattr(signal, "pthread_kill"):  # unlike interrupt_main, this ends a sleep
+    if hasattr(signal, "pthread_kill"):  # Unlike interrupt_main, this ends a sleep.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     else:
         _thread.interrupt_main()
@@ -42,8 +42,9 @@ def after(seconds: float | None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def handled_by(handler: Callable[[], object]) -> Iterator[None]:
+    """Call `handler` for each interrupt in the block, instead of raising KeyboardInterrupt."""
     if threading.current_thread() is not threading.main_thread():
-        yield  # signals only ever reach the main thread
+        yield  # Signals only ever reach the main thread.
         return
     previous = signal.signal(signal.SIGINT, lambda *_: handler())
     try:
@@ -53,6 +54,8 @@ def handled_by(handler: Callable[[], object]) -> Iterator[None]:
 
 
 class Interrupts:
+    """Turns requests to stop into KeyboardInterrupt, at once or when a hold ends."""
+
     def __init__(self, on_raise: Callable[[], object] = lambda: None) -> None:
         self.is_pending = False
         self._holds = 0
@@ -60,7 +63,7 @@ class Interrupts:
         self._on_raise = on_raise
 
     def request(self) -> None:
-        """The signal handler. A second request doesn't wait for the next batch."""
+        """Handle the interrupt signal. A second request does not wait for the next batch."""
         is_repeat, self.is_pending = self.is_pending, True
         if self._holds == 0 or (is_repeat and self._holds < _FIRMLY):
             self.raise_if_pending()
@@ -79,10 +82,11 @@ class Interrupts:
             raise KeyboardInterrupt
 
     def until_next_batch(self) -> Any:
+        """Hold an interrupt in the block until `raise_if_pending` is called between batches."""
         return self._held(1)
 
     def firmly_held(self) -> Any:
-        """For our own code, such as a message that is half written."""
+        """Hold even repeated interrupts in the block, such as while a message is half written."""
         return self._held(_FIRMLY)
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Walks the tuples, lists and dicts of arrays that models take and return."""
+"""Walks nests, which are the tuples, lists and dicts of arrays that models take and return."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Spec:
+    """The shape and dtype of one array. None stands for a size that may vary."""
+
     shape: tuple[int | None, ...]
     dtype: str
 
@@ -21,6 +23,7 @@ class Spec:
 
 
 def map_nest(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
+    """Apply `function` to each array in a nest, with the matching arrays of `others`."""
     if isinstance(nest, dict):
         return {k: map_nest(function, v, *(o[k] for o in others)) for k, v in nest.items()}
     if isinstance(nest, list | tuple) and not _is_plain_data(nest):
@@ -36,23 +39,23 @@ def leaves(nest: Any) -> list[Any]:
 
 
 def length_of(shape: Any) -> float:
-    """Of a batch's sequences. An open length counts as longer than any other."""
+    """Return the sequence length in a batch's shape. A length that may vary counts as infinite."""
     return 0 if len(shape) < 2 else math.inf if shape[1] is None else shape[1]
 
 
 def sequences_in(nest: Any) -> Any:
-    """Of several inputs or targets, the one that is most like a batch of sequences."""
+    """Return the array in a nest that is most like a batch of sequences."""
     return max(leaves(nest), key=lambda x: (len(x.shape) > 2, length_of(x.shape)), default=None)
 
 
 def length_in(tensors: Any) -> int | None:
-    """Of the first that may be a batch of sequences."""
+    """Return the sequence length of the first tensor that may be a batch of sequences."""
     shapes: Iterator[Any] = (getattr(each, "shape", ()) for each in tensors)
     return next((shape[1] for shape in shapes if len(shape) > 1), None)
 
 
 def first_tensor(nest: Any) -> Any:
-    """Quickly, since every call of a model pays for it."""
+    """Return the first array in a nest. This must be quick, as it runs at every model call."""
     while isinstance(nest, list | tuple | dict) and nest:
         nest = next(iter(nest.values())) if isinstance(nest, dict) else nest[0]
     return nest
@@ -64,6 +67,7 @@ def rows_in(nest: Any) -> int:
 
 
 def scalar(value: Any) -> Any:
+    """Return the first array in a nest if it is a single number, and otherwise None."""
     value = first_tensor(value)
     if getattr(value, "shape", None) != ():
         return None
@@ -71,7 +75,7 @@ def scalar(value: Any) -> Any:
 
 
 def _is_plain_data(nest: Any) -> bool:
-    """A list of numbers, at any depth, is one array and not a nest of them."""
+    """Return True for a list of numbers, at any depth, which is one array and not a nest."""
     while isinstance(nest, list) and nest:
         nest = nest[0]
     return isinstance(nest, int | float | str | np.generic)
@@ -95,11 +99,12 @@ def rows(value: Any, start: int, stop: int) -> Any:
 
 
 def spaced_rows(value: Any, count: int = 4096) -> Any:
-    """All of a NumPy array. Of anything else, which would have to be copied, evenly spaced rows."""
+    """Return about `count` evenly spaced rows, or all of a NumPy array, which needs no copy."""
     if isinstance(value, np.ndarray):
         return value
     return to_numpy(getattr(value, "iloc", value)[:: 1 + len(value) // count])
 
 
 def inputs_of(batch: Any) -> Any:
+    """Return the inputs of a batch that may also hold targets and sample weights."""
     return batch[0] if isinstance(batch, tuple) and len(batch) <= 3 else batch

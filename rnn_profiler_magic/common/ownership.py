@@ -19,7 +19,7 @@ _ALWAYS_IMPORTED = frozenset(
 
 
 def is_users(module_name: object) -> bool:
-    """Whether this is the notebook, or Python source that no distribution has installed."""
+    """Return True for the notebook, and for Python source that no distribution has installed."""
     if not isinstance(module_name, str):
         return False
     package = module_name.partition(".")[0]
@@ -35,14 +35,18 @@ def is_users(module_name: object) -> bool:
 
 
 def is_users_code(obj: object) -> bool:
-    """A function by where it was written, since `functools.wraps` copies another's module name."""
+    """Return True for a function or a class that the user wrote.
+
+    A function is judged by its globals, since `functools.wraps` gives it the module name of
+    another.
+    """
     if type(obj) is types.FunctionType:
         return is_users(obj.__globals__.get("__name__"))
     return issubclass(type(obj), type) and is_users(vars(obj).get("__module__"))
 
 
 def working_folder() -> str | None:
-    """None if it has been deleted, in which case a plain cell still runs."""
+    """Return the working folder, or None if it has been deleted, which a plain cell survives."""
     try:
         return os.getcwd()
     except FileNotFoundError:
@@ -55,7 +59,7 @@ def users_modules() -> list[str]:
 
 @functools.cache
 def _is_loose(path: str) -> bool:
-    """Whether a file belongs neither to Python itself nor to an installed distribution."""
+    """Return True if a file belongs neither to Python itself nor to an installed distribution."""
     real = Path(os.path.realpath(path))
     if {"site-packages", "dist-packages"} & set(real.parts):
         return False
@@ -66,7 +70,7 @@ def _is_loose(path: str) -> bool:
 
 
 def _is_installed(entry: Path) -> bool:
-    """Whether pip has put this package or module into its folder, as `--target` does."""
+    """Return True if pip has put this package or module into its folder, as `--target` does."""
     try:
         return entry.name in _installed_in(entry.parent, entry.parent.stat().st_mtime_ns)
     except OSError:
@@ -75,14 +79,17 @@ def _is_installed(entry: Path) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _installed_in(folder: Path, modified: int) -> set[str]:
-    """`modified` only renews the cache after another installation."""
+    """Return the names that pip has installed in a folder.
+
+    `modified` is only a part of the cache's key, so that a later installation is noticed.
+    """
     records = (x.read_text("utf-8", "replace") for x in folder.glob("*.dist-info/RECORD"))
     rows = (row for record in records for row in csv.reader(record.splitlines()) if row)
     return {row[0].partition("/")[0] for row in rows}
 
 
 def is_users_file(filename: str) -> bool:
-    """Whether code with this file name is a cell's, a script's or a local module's."""
+    """Return True if this file name belongs to a cell, a script or a local module."""
     if filename.startswith("<"):
         return filename.startswith("<ipython-input")
     return _is_loose(filename) and not any(

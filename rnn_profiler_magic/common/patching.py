@@ -1,4 +1,4 @@
-"""Temporary changes to a framework, and looks inside it."""
+"""Changes a framework temporarily, and looks inside its closures."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def wrapped(owner: Any, name: str, wrapper: Any) -> contextlib.AbstractContextMa
 
 
 def closure_members(function: Any, attribute: str, depth: int = 4) -> Iterator[Any]:
-    """Compiled functions inside the Python closures that Keras wraps them in."""
+    """Yield `attribute` of each compiled function that Keras has wrapped in Python closures."""
     if hasattr(function, attribute):
         yield getattr(function, attribute)
     elif depth:

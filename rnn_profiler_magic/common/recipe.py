@@ -1,4 +1,4 @@
-"""How one object is rebuilt in another process: the vocabulary of transfer/ and backends/."""
+"""The types and helpers with which a rule says how to rebuild an object in another process."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ class Recipe(NamedTuple):
     fill: Callable[[Any, Any], object] | None = None
     state: Any = None
     fixed: Any = None  # what `fill` cannot change. If the cell does, the object is replaced
-    # Each of these two follows the object's name in a sentence, and keeps a cell in the kernel.
-    differs: str | None = None  # why the twin is known to behave otherwise
-    doubt: str | None = None  # why it may. --guard sends it all the same
+    # Either of these two keeps a cell in the kernel. Its text follows the object's name.
+    differs: str | None = None  # why the copy is known to behave otherwise
+    doubt: str | None = None  # why it might; --guard sends it all the same
     left_out: tuple[str, ...] = ()  # attributes that the class's own pickling does not send
 
 
@@ -45,12 +45,12 @@ class Setting(NamedTuple):
 
 
 class CannotCross(Exception):
-    """Raised by a rule, with the reason in words for the user."""
+    """A rule cannot rebuild this object. The message tells the user why."""
 
 
 @dataclass(frozen=True)
 class Address:
-    """The `id()` of an object. It arrives as the `id()` of that object's twin."""
+    """The `id()` of an object. It arrives as the `id()` of that object's copy."""
 
     value: int
 
@@ -60,7 +60,7 @@ class ByValue:
     """Bulk data that arrives as a private copy, sharing nothing with any other object."""
 
     value: Any
-    in_pieces: bool = False  # those of its arrays that the cell has left alone do not travel back
+    in_pieces: bool = False  # If so, only the arrays that the cell has changed travel back.
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def attributes(obj: Any, replace: Mapping[str, Any] | None = None) -> Entries:
 
 
 def members(obj: Any) -> dict[Any, Any]:
-    """Attributes by their names, and slots by their positions."""
+    """Return an object's attributes by their names, and its slots by their positions."""
     found: dict[Any, Any] = dict(instance_dict(obj))
     for position, slot in enumerate(_slots(type(obj))):  # type: ignore[arg-type]
         with contextlib.suppress(AttributeError):
@@ -101,7 +101,7 @@ def members(obj: Any) -> dict[Any, Any]:
 
 
 def set_attributes(obj: Any, contents: Contents) -> None:
-    """Write past `__setattr__`, which frameworks use to track and wrap what is assigned."""
+    """Write attributes without `__setattr__`, in which frameworks track and wrap values."""
     own, slots = instance_dict(obj), _slots(type(obj))  # type: ignore[arg-type]
     for key, value in contents.changes_to(members(obj)):
         if type(key) is int:
@@ -113,11 +113,11 @@ def set_attributes(obj: Any, contents: Contents) -> None:
 
 
 def nothing() -> None:
-    """`Recipe(nothing)` drops a cache or a leftover that has no meaning in another process."""
+    """Return None. `Recipe(nothing)` drops a cache that has no meaning in another process."""
 
 
 def fetched(source: Iterator[Any]) -> Recipe:
-    """A running generator cannot be copied, so it stays where it is and its items are fetched."""
+    """Return a recipe that fetches items from an iterator in the kernel, which cannot be copied."""
     if inspect.isgenerator(source) and source.gi_frame is None:
         return Recipe(_exhausted)
     # A generator's code can be read, so it is judged by what it shares with the cell.
@@ -143,7 +143,7 @@ def _exhausted() -> Iterator[Any]:
 
 
 def instance_dict(obj: Any) -> dict[str, Any]:
-    """A new, empty dict for an object that has none."""
+    """Return the object's own `__dict__`, or a new, empty dict if it has none."""
     try:
         found: dict[str, Any] = object.__getattribute__(obj, "__dict__")
     except (AttributeError, TypeError):  # TypeError is for a proxy, such as TensorFlow's dicts

@@ -66,11 +66,11 @@ _BARE_TOKEN = re.compile(r"([\w.~+/%-]+=*)")
 _CALL_OR_ITEM = re.compile(r"[A-Za-z_][\w.]*[(\[]|[(\[{]|(?:None|True|False|null|true|false)\b")
 _VARIABLE = re.compile(r"[A-Za-z_.]{1,30}(?![^\s,;)])")
 
-_known: set[str] = set()  # it only grows, since a log outlasts the variable that it quotes
+_known: set[str] = set()  # This only grows, since a log outlasts the variable that it quotes.
 
 
 def remember(secret: str) -> None:
-    """Redact this value from now on, unless ordinary text might hold it too."""
+    """Redact this value from now on, unless it could also occur in ordinary text."""
     secret = secret.strip()
     if secret_names.is_distinctive(secret):
         _known.update((secret, repr(secret)[1:-1], _as_in_a_url(secret)))
@@ -127,7 +127,10 @@ def _without_assigned_secrets(text: str) -> Iterator[str]:
 
 
 def _secret_after(named: re.Match[str]) -> re.Match[str] | None:
-    """The value that this name is given, if it is a secret. Its last group leaves out any quote."""
+    """Match the value that this name is given, if it is a secret.
+
+    The last group of the match is the value without its quotes.
+    """
     text, name, position = named.string, named["name"] or named["flag"], named.end()
     if not secret_names.may_hold_secret(name):
         return None

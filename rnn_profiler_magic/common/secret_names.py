@@ -34,7 +34,7 @@ _PATH = re.compile(r"(?![A-Za-z0-9+/]{40}$)(?:[~.]{0,2}/|[A-Z]:\\)")  # AWS's ke
 
 
 def _words(name: str) -> str:
-    """`X-Api-Key`, `xApiKey` and `X_API_KEY_2` all become `x_api_key`."""
+    """Normalise a name, so that `X-Api-Key`, `xApiKey` and `X_API_KEY_2` become `x_api_key`."""
     return _WORD_BOUNDARY.sub("_", name[-80:]).lower().strip("_").rstrip("_0123456789")
 
 
@@ -45,13 +45,17 @@ def may_hold_secret(name: str) -> bool:
 
 
 def is_certain(name: str, is_setting: bool) -> bool:
-    """A setting is an environment variable, a command's option or a URL's parameter."""
+    """Return True if any value of this name is a secret.
+
+    `is_setting` says that it names an environment variable, a command's option or a URL's
+    parameter.
+    """
     words = _words(name)
     return bool(_CERTAIN.search(words) or (is_setting and _SETTING.search(words)))
 
 
 def holds_secret(variable: str, value: str) -> bool:
-    """For an environment variable."""
+    """Return True if this environment variable holds a secret."""
     if not may_hold_secret(variable) or _PATH.match(value):
         return False
     return is_certain(variable, is_setting=True) or looks_generated(value)
@@ -62,5 +66,5 @@ def looks_generated(value: str) -> bool:
 
 
 def is_distinctive(value: str) -> bool:
-    """Whether it can be redacted wherever it stands. A short word or number cannot."""
+    """Return True if the value is unusual enough to be redacted wherever it occurs."""
     return len(value) >= SHORTEST and not _ORDINARY.fullmatch(value)

@@ -1,4 +1,4 @@
-"""The user's own code: its text, and its words for a line and for an object."""
+"""Reads the user's own code, and names its lines and objects as the user would."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rnn_profiler_magic.common.redaction import redact
 
 
 def describe_line(filename: str, line: int, function: str | None = None) -> str:
-    """Such as "cell [2], line 19, in schedule: rate /= 0"."""
+    """Return a line with its place, such as "cell [2], line 19, in schedule: rate /= 0"."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     number = getattr(getattr(shell, "compile", None), "_filename_map", {}).get(filename)
     parts = [f"line {line}"]
@@ -33,13 +33,13 @@ def place_and_code(described: str) -> tuple[str, str]:
 
 
 def variables_holding(obj: Any) -> list[str]:
-    """In the notebook or script. IPython's own, such as `_3`, are left out."""
+    """Return the user's global names for an object, without IPython's own, such as `_3`."""
     namespace = vars(sys.modules["__main__"]).copy()
     return [] if obj is None else [k for k, v in namespace.items() if v is obj and k[0] != "_"]
 
 
 def texts_so_far(namespace: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """The text of every cell so far and of each local module, with the variables that it sees."""
+    """Yield the text of each cell so far and each local module, with the variables it sees."""
     entries: list[Any] = list(linecache.cache.values())
     for _, modified, lines, path in (entry for entry in entries if len(entry) == 4):
         if modified is None or not os.path.exists(path):  # IPython 7 gives its cells a date

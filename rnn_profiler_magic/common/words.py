@@ -1,4 +1,4 @@
-"""Numbers as people read them. A missing one is a dash, never 0."""
+"""Writes numbers as people read them. A missing number is a dash, never 0."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def share(value: float | None) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A further sentence for a message, or nothing."""
+    """Return a suggestion to append to a message, or "" if no known word is close."""
     known = list(known)
     close = [x for x in known if len(word) > 3 and x.startswith(word)]
     close = close or difflib.get_close_matches(word, known, cutoff=0.66)

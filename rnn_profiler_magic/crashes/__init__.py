@@ -1,1 +1,1 @@
-"""From a log to a diagnosis."""
+"""Explains a crash from its log and its exit code."""

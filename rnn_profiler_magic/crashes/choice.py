@@ -1,4 +1,4 @@
-"""Find the signatures in a log, and choose the one that explains it."""
+"""Finds the signatures in a log, and chooses the one that explains it."""
 
 import re
 from itertools import islice
@@ -10,7 +10,7 @@ from rnn_profiler_magic.crashes.endings import KERNEL_DIED, Ending, ending_in_li
 from rnn_profiler_magic.crashes.logtext import CHAINED, LineKind, Log
 from rnn_profiler_magic.crashes.situation import uses_gpu
 
-# Mistakes in Python code, which an earlier failure of the GPU does not bring about.
+# These are mistakes in Python code, which an earlier failure of the GPU cannot cause.
 _ORDINARY = re.compile(
     r"\s*(?:(?:Value|Type|Key|Index|Name|Attribute|ZeroDivision|FileNotFound)Error|KeyboardInt)"
 )
@@ -45,7 +45,7 @@ class Clues:
         self.matches = _find_matches(log, self.exceptions, _survived_until(log, self.exceptions))
 
     def failure(self) -> str | None:
-        """The cause, if the log or the ending proves that something failed."""
+        """Return the cause, if the log or the exit code proves that something failed."""
         if self.matches and (best := self.matches[0]).rank <= Rank.SYMPTOM:
             roots = (
                 m.cause
@@ -60,7 +60,7 @@ class Clues:
         return "unknown" if self.exceptions else None
 
     def warning(self) -> Match | None:
-        """What to report of a log that proves no failure."""
+        """Return the warning to report for a log that proves no failure, if there is one."""
         for match in self.matches:
             if match.rank is Rank.WARNING and not self.ending:
                 return match
@@ -84,7 +84,10 @@ def _lines_of(log: Log, kind: LineKind) -> list[int]:
 
 
 def _find_ending(log: Log) -> tuple[Ending | None, list[int], bool]:
-    """The text's ending, the lines that report it or a kernel's death, and whether one died."""
+    """Return the ending that the log reports, its lines, and whether a Jupyter kernel died.
+
+    The lines include the last one that reports a kernel's death.
+    """
     found: dict[int, Ending] = {}
     deaths = []
     for index, line in enumerate(log.lines):
@@ -100,7 +103,10 @@ def _find_ending(log: Log) -> tuple[Ending | None, list[int], bool]:
 
 
 def _survived_until(log: Log, exceptions: list[int]) -> int:
-    """The last line of failures that Python reported before going on to an unrelated mistake."""
+    """Return the line at which the failures that the program survived end, or -1 for none.
+
+    A failure was survived if Python went on after it, and later raised an unrelated exception.
+    """
     if len(exceptions) < 2 or not _ORDINARY.match(log.lines[exceptions[-1]].text):
         return -1
     earlier, last = exceptions[-2:]
@@ -112,9 +118,9 @@ def _survived_until(log: Log, exceptions: list[int]) -> int:
 
 
 def _find_matches(log: Log, exceptions: list[int], after: int) -> list[Match]:
-    """The first occurrence of each signature past line `after`."""
+    """Return the first occurrence of each signature past line `after`, the most decisive first."""
     matches = []
-    has_found_gpu = uses_gpu(log)  # some versions of TensorFlow first say that there is none
+    has_found_gpu = uses_gpu(log)  # Some versions of TensorFlow first say that there is none.
     for row, signature in enumerate(SIGNATURES):
         rank = signature.rank
         if rank is Rank.ON_CPU and has_found_gpu:

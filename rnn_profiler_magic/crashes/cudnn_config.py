@@ -1,9 +1,9 @@
-"""Decode the "model config" that TensorFlow prints when a cuDNN RNN call fails."""
+"""Decodes the "model config" that TensorFlow prints when a cuDNN RNN call fails."""
 
 import re
 from dataclasses import dataclass
 
-# The order of TensorFlow's RnnMode enum, which follows cudnnRNNMode_t.
+# These are in the order of TensorFlow's RnnMode enum, which follows cudnnRNNMode_t.
 _CELLS = ("RNN (relu)", "RNN (tanh)", "LSTM", "GRU")
 
 # TensorFlow prints a list of names and then their values. The list grew over the versions, so

@@ -1,4 +1,4 @@
-"""Explain a crash from its log and exit code."""
+"""Explains a crash from its log and exit code."""
 
 import re
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ class Diagnosis:
     evidence: tuple[str, ...]
     """The decisive lines, in log order."""
     next_steps: tuple[str, ...]
-    """Most likely first."""
+    """What to try, the most likely first."""
     cudnn_config: CudnnConfig | None
     suspects_cudnn: bool
     """Whether running on generic kernels could avoid the failure."""
@@ -86,10 +86,10 @@ def explain(
     has_failed: bool = False,
     known: Iterable[Fact] = (),
 ) -> Diagnosis:
-    """The arguments after `terms` are what the caller saw for itself.
+    """Diagnose a log, with the help of what the caller saw for itself.
 
-    `cause` is one such as "hang" or "timeout". A run that `has_failed` is never put down to a
-    warning.
+    `cause` is one that the caller already knows, such as "hang" or "timeout". If the run
+    `has_failed`, a mere warning is never given as its cause.
     """
     _check_arguments(text, returncode)
     log = Log(text if isinstance(text, str) else bytes(text))
@@ -147,7 +147,7 @@ def _check_arguments(text: object, returncode: object) -> None:
 
 
 def _spots(log: Log, clues: Clues, cause: str) -> list[tuple[int, int]]:
-    """The line and offset of what could be evidence, the most important first."""
+    """Return the line and offset of each possible piece of evidence, the most important first."""
     relevant = [m for m in clues.matches if m.cause == cause or m.rank <= Rank.SYMPTOM]
     relevant.sort(key=lambda match: match.cause != cause)
     spots = [(i, m.offset if i == m.first else 0) for m in relevant for i in (m.first, m.last)]
@@ -163,13 +163,13 @@ def _spots(log: Log, clues: Clues, cause: str) -> list[tuple[int, int]]:
 
 
 def _what_lines(log: Log, fatal: list[int]) -> list[int]:
-    """libstdc++ puts an uncaught exception's message on the line after "terminate called"."""
+    """Find an uncaught C++ exception's message, which follows the "terminate called" line."""
     after = (i + 1 for i in fatal if i + 1 < len(log.lines))
     return [i for i in after if log.lines[i].text.lstrip().startswith("what():")][:1]
 
 
 def _pick_evidence(log: Log, spots: list[tuple[int, int]]) -> tuple[tuple[str, ...], set[int]]:
-    """Take messages in order of importance; return them in log order, and their line numbers."""
+    """Return the most important messages in log order, and the numbers of their lines."""
     position: dict[str, int] = {}
     taken: set[int] = set()
     for index, offset in spots:
@@ -184,5 +184,5 @@ def _involves_cudnn(log: Log, evidence: tuple[str, ...]) -> bool:
         return True
     if any(_CUDNN_FRAME.search(line.text) for line in log.lines if line.kind is LineKind.QUOTED):
         return True
-    # Dying without a word just after loading cuDNN is how a broken installation of it shows.
+    # With a broken installation of cuDNN, the process dies silently just after loading it.
     return any("Loaded cuDNN version" in line.text for line in log.lines[-2:])

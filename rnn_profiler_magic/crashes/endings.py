@@ -1,4 +1,4 @@
-"""How a process ended, from its return code or from what a shell says."""
+"""Tells how a process ended, from its return code or from what a shell printed."""
 
 import re
 import signal
@@ -13,7 +13,7 @@ class Ending:
     cause: str
 
 
-# Linux's numbers, for the signals that the platform reading the log lacks.
+# These are Linux's numbers. They are needed where the log is read on a system that lacks a signal.
 _SIGNALS = {
     4: ("SIGILL", "illegal-instruction"),
     6: ("SIGABRT", "native-abort"),
@@ -38,7 +38,7 @@ _NTSTATUS = {
     # Despite its name, this is what the C runtime's abort() gives.
     0xC0000409: ("STATUS_STACK_BUFFER_OVERRUN", "native-abort"),
 }
-# As shells, faulthandler and Windows spell them.
+# Shells, faulthandler and Windows name the endings in these words.
 _SPELLED = {
     "Aborted": -6,
     "Abort trap": -6,

@@ -1,9 +1,9 @@
-"""Put the line with which native code ends a process into plain words."""
+"""Puts the line with which native code ends a process into plain words."""
 
 import re
 from collections.abc import Iterable
 
-# TensorFlow's DataType enum.
+# These numbers are from TensorFlow's DataType enum.
 _DTYPES = {
     "1": "float32",
     "2": "float64",
@@ -82,7 +82,7 @@ _MEANINGS = (
 
 
 def in_words(messages: Iterable[str]) -> str | None:
-    """A sentence on the first of these fatal messages that is understood."""
+    """Return a sentence that explains the first of these fatal messages that is recognised."""
     for message in messages:
         if meaning := _meaning(" ".join(message.split())):
             return f"The fatal line means that {meaning}."

@@ -1,4 +1,4 @@
-"""Whether a guarded cell may have run out of GPU memory only because the kernel holds some."""
+"""Tells whether a guarded cell ran out of GPU memory only because the kernel holds some."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 
-# A library that cannot start has most often found no memory either.
-_FOR_WANT_OF_MEMORY = ("gpu-out-of-memory", "cudnn-init-failed", "cublas-failed")
+# When cuDNN or cuBLAS cannot start, the usual reason is also a lack of memory.
+_MEMORY_CAUSES = ("gpu-out-of-memory", "cudnn-init-failed", "cublas-failed")
 _SIZE = r"(\d{1,15}(?:\.\d{1,9})?) ?([KMGT]iB|bytes|B)\b"
 _ASKED = re.compile(rf"(?:Tried|trying) to allocate {_SIZE}")
 _FREE_THEN = re.compile(rf"of which {_SIZE} is free")
@@ -19,11 +19,16 @@ _UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
 
 def ran_out(found: Diagnosis | None) -> bool:
-    return found is not None and found.cause in _FOR_WANT_OF_MEMORY
+    """Return True if the diagnosis may mean that GPU memory ran out."""
+    return found is not None and found.cause in _MEMORY_CAUSES
 
 
 def suspect(summary: Summary, found: Diagnosis | None) -> e.KernelHeld | None:
-    """The kernel's share, unless the failed request would not have fitted in that either."""
+    """Return the kernel's share of GPU memory, if the cell could have succeeded with it.
+
+    That is ruled out if the failed allocation was larger than that share and the free memory
+    together.
+    """
     held = max(summary.record.all(e.KernelHeld), key=lambda x: x.held_bytes, default=None)
     if held is None or found is None or not (summary.is_guarded and ran_out(found)):
         return None
@@ -32,6 +37,7 @@ def suspect(summary: Summary, found: Diagnosis | None) -> e.KernelHeld | None:
 
 
 def put_first(found: Diagnosis, held: e.KernelHeld) -> Diagnosis:
+    """Return the diagnosis with the kernel's memory as its first explanation and step."""
     return dataclasses.replace(
         found,
         summary=f"The guard may be the cause: the kernel held {held.amount} of GPU {held.gpu}, "

@@ -1,4 +1,4 @@
-"""Turn a log, however it was saved or pasted, into classified and searchable lines."""
+"""Turns a log, however it was saved or pasted, into classified and searchable lines."""
 
 import json
 import re
@@ -73,11 +73,11 @@ RECOVERED = (
     "retrieving CUDA diagnostic information",
 )
 
-# Both styles of native prefix: "2022-05-25 22:23:00.150355: F file.cc:217]" and
+# Native lines start in two ways: "2022-05-25 22:23:00.150355: F file.cc:217]" and
 # "F0000 00:00:1798179100.052396 5345 file.cc:976]". People often cut the time off the first.
 _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{1,9}: ([IWEF])\b|([IWEF])\d{4} \d\d:\d\d:\d{2,10}\.\d"
 _GLUED_STAMP = re.compile(rf"(?<!\[)(?:{_STAMP})")
-# What a quoting mail or forum, a container runtime or torchrun puts before every line.
+# A quoted mail or post, a container runtime or torchrun may put this before every line.
 _MARGIN = re.compile(r"(?m)^(?:>(?: |$)|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |\[rank\d+\]: ?)")
 _NATIVE = re.compile(rf"{_STAMP}|([IWEF]) \S{{1,200}}:\d+\]")
 _FATAL = re.compile(
@@ -132,12 +132,7 @@ class Log:
         text = _CONTROLS.sub("", _ESCAPES.sub("", _unwrap_json(text)))
         self.lines = list(_classify(_split(_MARGIN.sub("", text.replace("\xa0", " ")))))
         _mark_wrapped(self.lines)
-        pieces = [
-            "\n"
-            if line.kind is LineKind.QUOTED
-            else "\n" * line.starts_message + _squeeze(line.text)
-            for line in self.lines
-        ]
+        pieces = [_searchable(line) for line in self.lines]
         self._searched = "".join(pieces)
         self._starts = [0, *accumulate(map(len, pieces))]
         self._mark_noise()
@@ -157,7 +152,7 @@ class Log:
         return _compile(phrase).search(self._searched) is not None
 
     def message_at(self, index: int) -> range:
-        """The lines that were one line before a terminal wrapped them."""
+        """Return the range of lines that were one line before a terminal wrapped them."""
         first, last = index, index
         while self.lines[first].joint is not None and not self.lines[first - 1].is_noise:
             first -= 1
@@ -166,7 +161,7 @@ class Log:
         return range(first, last + 1)
 
     def excerpt(self, index: int, offset: int, limit: int) -> str:
-        """The message at a line, cut to `limit` characters so that `offset` stays in view."""
+        """Return the message at a line, cut to `limit` characters with `offset` still in view."""
         span = self.message_at(index)
         parts = [(self.lines[i].joint or "") + self.lines[i].text for i in span]
         text = "".join(parts).strip()
@@ -190,8 +185,8 @@ class Log:
                         line.kind = LineKind.RECOVERED
         for first, _, _ in islice(self.find("Jax plugin configuration error"), 4):
             self._mark_caught(first)
-        # The other parts of a wrapped line are only folded, and still searched: the guess that
-        # they belong to it must not hide a failure.
+        # The other parts of a wrapped harmless line count as noise, but can still be blamed.
+        # That they belong to it is a guess, which must not hide a failure.
         pairs = list(pairwise(self.lines))
         for above, line in pairs:
             if line.joint is not None and above.is_noise and line.kind is LineKind.OTHER:
@@ -201,7 +196,7 @@ class Log:
                 above.kind = LineKind.CHATTER
 
     def _mark_caught(self, first: int) -> None:
-        """JAX logs the whole traceback of a plugin that fails to start, and goes on without it."""
+        """Mark as harmless the traceback that JAX logs for a plugin that it then does without."""
         for index in range(first + 1, len(self.lines)):
             line = self.lines[index]
             if line.starts_message and index == self.message_at(first).stop:
@@ -220,7 +215,7 @@ def clip(text: str, limit: int) -> str:
 
 
 def abridge(lines: list[str], limit: int) -> str:
-    """Join lines into about `limit` characters. The end gets most: that is where a run dies."""
+    """Join lines into about `limit` characters, keeping most from the end, where a run dies."""
     lines = [clip(line, limit // 10) for line in lines]
     sizes = [len(line) + 1 for line in lines]
     if sum(sizes) <= limit:
@@ -228,6 +223,13 @@ def abridge(lines: list[str], limit: int) -> str:
     head = bisect_right(list(accumulate(sizes)), limit // 4)
     tail = len(lines) - bisect_right(list(accumulate(reversed(sizes))), limit * 3 // 4 - 50)
     return "\n".join([*lines[:head], f"[... {tail - head} lines left out ...]", *lines[tail:]])
+
+
+def _searchable(line: LogLine) -> str:
+    """Return the line as `Log.find` sees it. No phrase can match across a newline."""
+    if line.kind is LineKind.QUOTED:
+        return "\n"
+    return f"\n{_squeeze(line.text)}" if line.starts_message else _squeeze(line.text)
 
 
 def _squeeze(text: str) -> str:
@@ -242,7 +244,7 @@ def _compile(phrase: str) -> re.Pattern[str]:
 
 
 def _unwrap_json(text: str) -> str:
-    """Take the outputs of a notebook file, or the strings in lines copied out of one."""
+    """Extract the outputs from a notebook file, or the strings from lines copied out of one."""
     text = text.removeprefix("\ufeff")
     if text.lstrip().startswith("{") and ('"cells"' in text or '"output_type"' in text):
         with suppress(ValueError, RecursionError):
@@ -269,7 +271,7 @@ def _unquote(match: re.Match[str]) -> str:
 
 
 def _split(text: str) -> Iterator[str]:
-    """Yield lines. A progress bar has no newline, so the next message starts on its line."""
+    """Yield the lines, and split off any message that starts on the line of a progress bar."""
     for line in text.splitlines():
         cuts = [stamp.start() for stamp in _GLUED_STAMP.finditer(line, 1)] if ":" in line else []
         if _PROGRESS.match(line.lstrip()) and (after := _AFTER_PROGRESS.search(line)):

@@ -1,4 +1,4 @@
-"""The diagnosis of a run that the guard has watched."""
+"""Diagnoses a run that the guard has watched."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def diagnosis(
     has_gpu: bool | None = None,
     known: Iterable[Fact] = (),
 ) -> Diagnosis | None:
-    """For a death, and for a Python exception whose cause is a known one.
+    """Diagnose a crash, or a Python exception with a known cause. Return None for other endings.
 
-    `has_gpu` is whether the machine has one. None leaves that to the log.
+    `has_gpu` says whether the machine has a GPU. If it is None, the log decides.
     """
     if ended is None or ended.status == "ok":
         return None
@@ -37,24 +37,29 @@ def diagnosis(
         error = ended.error or ""
         own = explain(error, None, terms, has_failed=True).cause
         if own in NO_CAUSE and not _NATIVE_ERROR.match(error):
-            return None  # whatever the log holds, training survived it
+            return None  # Training survived whatever the log holds.
         cause = own if own in MISTAKES else None
         found = explain(text, None, terms, cause, has_gpu, has_failed=True, known=known)
         return None if found.cause in NO_CAUSE else found
-    cause = ended.seen_cause if ended.seen_cause in CAUSES else None  # it may be a later release's
+    # A run saved by a later release may name a cause that this one does not know.
+    cause = ended.seen_cause if ended.seen_cause in CAUSES else None
     if cause is None and ended.status != "crashed":
         return None
     return explain(text, ended.returncode, terms, cause, has_gpu, has_failed=True, known=known)
 
 
 def without_needless_log(ended: e.Ended) -> e.Ended:
-    """A log may quote anything, so it is kept only where a diagnosis rests on it."""
+    """Return the event without its log, unless a diagnosis needs it.
+
+    A log may quote anything, including what the user would not want to share.
+    """
     if not ended.log or any(diagnosis(ended, has_gpu=each) for each in (True, False)):
         return ended
     return dataclasses.replace(ended, log="")
 
 
 def of_summary(summary: Summary, ended: e.Ended | None) -> Diagnosis | None:
+    """Diagnose an ending, with the help of what the run's record says about the machine."""
     has_gpu = bool(summary.gpus) or any(each.fit.gpus for each in summary.trainings)
     known = [Fact.GROWTH_ON] if summary.started and summary.started.has_memory_growth else []
     found = diagnosis(ended, summary.terms, has_gpu, known)
@@ -63,7 +68,7 @@ def of_summary(summary: Summary, ended: e.Ended | None) -> Diagnosis | None:
 
 
 def matching_layers(summary: Summary, found: Diagnosis) -> list[str]:
-    """The layers whose sizes are those of the failing cuDNN call."""
+    """Return the paths of the layers whose sizes are those of the failing cuDNN call."""
     config = found.cudnn_config
     surveyed = summary.record.last(e.Surveyed)
     if config is None or surveyed is None:

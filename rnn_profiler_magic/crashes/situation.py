@@ -1,4 +1,4 @@
-"""What a log says about the framework and the machine, which decides the advice that fits."""
+"""Reads what a log says about the framework and the machine, to choose the steps that fit."""
 
 import re
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ from rnn_profiler_magic.crashes.logtext import LineKind, Log, LogLine
 
 
 class LogSource(Enum):
+    """A framework that a log may come from. Its value is the name that the user sees."""
+
     KERAS = "Keras"
     TENSORFLOW = "TensorFlow"
     JAX = "JAX"
@@ -16,8 +18,8 @@ class LogSource(Enum):
 
 
 class Fact(Enum):
-    KERAS = auto()  # the log shows it, which is more than that it could be
-    TORCH = auto()  # likewise
+    KERAS = auto()  # the log shows signs of Keras itself
+    TORCH = auto()  # the log points to PyTorch and to no other backend
     NO_GPU = auto()
     ON_CPU = auto()  # with or without a GPU in the machine
     WENT_ON = auto()  # the cause is a notice, not a failure
@@ -27,11 +29,11 @@ class Fact(Enum):
     WINDOWS = auto()
 
 
-# A fact, or a phrase in the notation of `Log.find`.
+# A condition is a fact, or a phrase in the notation of `Log.find`.
 Condition = Fact | str
 
 _TENSORFLOW, _JAX, _TORCH = LogSource.TENSORFLOW, LogSource.JAX, LogSource.TORCH
-# A line counts for the first that it matches, because old JAX was built from TensorFlow's tree.
+# A line counts only for its first match here, because old JAX was built from TensorFlow's tree.
 # Bare names are avoided: people give them to their environments and folders.
 _MARKS = {
     _JAX: re.compile(
@@ -107,7 +109,7 @@ class Situation:
 
 
 def read(log: Log, decisive: set[int], known: Iterable[Fact], has_gpu: bool | None) -> Situation:
-    """Add what the log shows to the facts that are `known`."""
+    """Return the situation that the log shows, together with the facts that are `known`."""
     facts = set(known)
     text = "\n".join(line.text for line in _ends(log))
     if has_gpu is None and any(map(log.has, _NO_GPU)):
@@ -134,12 +136,16 @@ def uses_gpu(log: Log) -> bool:
 
 
 def _ends(log: Log) -> list[LogLine]:
-    """Start-up and failure are what name a framework, so a long log's middle need not be read."""
+    """Return the first and last lines, since a framework is named at start-up and at failure."""
     return log.lines[:_END_LINES] + log.lines[_END_LINES:][-_END_LINES:]
 
 
 def _backends(log: Log, decisive: set[int]) -> set[LogSource]:
-    """The failure itself says most: a PyTorch program often prints TensorFlow's start-up noise."""
+    """Return the frameworks, apart from Keras, that the log could be from.
+
+    The failing lines count most, because a PyTorch program often prints TensorFlow's start-up
+    noise.
+    """
     starts = (i for i in decisive if i - 1 not in decisive or log.lines[i].joint is None)
     evidence = {log.excerpt(i, 0, _LONGEST_MESSAGE) for i in starts}
     kept = {line.text[:_LONGEST_MESSAGE] for line in _ends(log) if not line.is_noise}

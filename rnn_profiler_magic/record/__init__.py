@@ -1,1 +1,1 @@
-"""The facts of one run, as an append-only list of events."""
+"""Holds the facts of one run, as an append-only list of events."""

@@ -1,4 +1,4 @@
-"""Events as JSON and back. The event classes' type hints are the schema."""
+"""Turns events into JSON and back. The event classes' type hints are the schema."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def encode(event: Event) -> str:
 
 
 def decode(item: Any) -> Event | None:
-    """None for an event of a later release. Raises ValueError for a damaged one."""
+    """Return the event, or None if only a later release knows it. Raise ValueError for damage."""
     try:
         kind = _KINDS.get(_expect(str, item["event"]))
         return None if kind is None else _decoder(kind)(item)
@@ -38,7 +38,7 @@ def decode(item: Any) -> Event | None:
 
 @functools.cache
 def _saved_names(kind: Any) -> dict[str, str]:
-    """The fields of a class, by their names on disk."""
+    """Map the name on disk of each of a class's fields to its name in the code."""
     return {x.metadata.get("saved_as", x.name): x.name for x in dataclasses.fields(kind)}
 
 
@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
 
 @functools.cache
 def _decoder(kind: Any) -> Callable[[Any], Any]:
-    """A function that checks JSON data against a type and converts it."""
+    """Return a function that checks JSON data against a type and converts it."""
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if kind == Metric:
         return _metric

@@ -38,9 +38,9 @@ Way = Literal[
     "direct call",
     "compiled call",
 ]
-Maker = Literal["loop", "lightning"]  # of a snapshot
+Maker = Literal["loop", "lightning"]  # what has made a snapshot
 TRAINING_WAYS = ("fit", "train_on_batch", "eager step", "compiled step")
-Metric = Annotated[float, "may be NaN or infinite"]  # no other number may
+Metric = Annotated[float, "may be NaN or infinite"]  # Every other number must be finite.
 Comparing = NewType("Comparing", str)  # "comparing: " and a variant's name
 
 
@@ -79,7 +79,7 @@ class Ranked(Event):
 
     rank: int  # from 0
     ranks: int
-    job: str  # a digest of where they meet, which they all share
+    job: str  # a digest of the address at which the workers meet
 
     @property
     def suffix(self) -> str:
@@ -107,7 +107,7 @@ class KernelHeld(Event):
 
     gpu: int
     held_bytes: int
-    is_measured: bool  # or else it is an upper bound, as where NVML hides the process ids
+    is_measured: bool  # False for an upper bound, such as when NVML hides the process ids
     free_bytes: int
 
     @property
@@ -117,7 +117,7 @@ class KernelHeld(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class GpuSample:
-    """Readings of one whole device. One that NVML could not give is None."""
+    """The readings of one whole device. A reading that NVML could not give is None."""
 
     index: int
     utilisation_percent: float | None = None
@@ -155,7 +155,7 @@ class PhaseBegan(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FitStarted(Event):
-    """A call of fit, or the first of a series of other calls of one model in one way."""
+    """A call of fit has begun, or a series of like calls of one model, such as `predict`."""
 
     fit: int  # from 1. A series counts down from -1
     model: str
@@ -176,9 +176,9 @@ class FitStarted(Event):
     is_left_on_cpu: bool = False  # The framework sees a GPU, but the model was never moved to it.
     model_number: int = 0  # tells apart models of one name
     way: Way = "fit"
-    function: str | None = None  # the name of a compiled one
-    validation_steps: int | None = None  # as the call asks
-    padding: Padding | None = None  # judged by zeros, for want of a mask
+    function: str | None = None  # the name of the compiled function, if any
+    validation_steps: int | None = None  # as given in the call
+    padding: Padding | None = None  # guessed from zeros, since there is no mask
 
     @property
     def trains(self) -> bool:
@@ -195,7 +195,7 @@ class Surveyed(Event):
 
 @dataclass(frozen=True, slots=True)
 class ModelNamed(Event):
-    """By the end of the cell, another expression than its survey's leads to the model."""
+    """By the end of the cell, the model has a different name from the one in its survey."""
 
     model_number: int
     expression: str
@@ -203,7 +203,7 @@ class ModelNamed(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Progress(Event):
-    """The training steps since the last such event."""
+    """The training steps since the last Progress event."""
 
     fit: int
     epoch: int  # from 1
@@ -215,22 +215,22 @@ class Progress(Event):
     callbacks_s: float
     is_warm_up: bool  # tracing or compiling happened in these steps
     timed: tuple[tuple[int, float, Metric | None], ...]  # (step, seconds, loss) of single calls
-    # Of the training function, so far in this fit.
+    # This counts how often the training function has been traced so far in this fit.
     tracings: int | None = field(default=None, metadata={"saved_as": "traces"})
     tensors_bytes: int | None = None
     pool_bytes: int | None = None
-    # Of the framework's fullest GPU: the most that tensors have held, and what it may use.
+    # On the fullest GPU, these are the most that tensors have held, and the framework's limit.
     peak_bytes: int | None = None
     limit_bytes: int | None = None
     # These steps ran under the framework's profiler, which slows them.
     is_op_profiled: bool = field(default=False, metadata={"saved_as": "is_traced"})
-    length: int | None = None  # of the sequences that brought about a warm-up
+    length: int | None = None  # the sequence length that caused a warm-up
     peers_s: float | None = None  # waited for other ranks, within these steps or between them
 
 
 @dataclass(frozen=True, slots=True)
 class Called(Event):
-    """Whole calls of predict or evaluate, whose steps are their batches."""
+    """The durations of whole calls of predict or evaluate. Their batches count as steps."""
 
     fit: int
     seconds: tuple[float, ...]
@@ -238,17 +238,17 @@ class Called(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Waited(Event):
-    """One long wait. It is a part of a Progress's `input_s`, unless it followed the last step."""
+    """One long wait for input. It is part of a Progress's `input_s`, unless it ended an epoch."""
 
     fit: int
     epoch: int
-    step: int | None  # that it came before. None after an epoch's last
+    step: int | None  # the step that followed it, or None at the end of an epoch
     seconds: float
 
 
 @dataclass(frozen=True, slots=True)
 class DataChecked(Event):
-    """Once the loss has stopped being a number."""
+    """The data was searched for NaN and infinity, because the loss was no longer finite."""
 
     fit: int
     not_finite: tuple[str, ...]  # "x", "y", both or neither
@@ -293,17 +293,17 @@ class Traced(Event):
     unattributed_cudnn: bool  # a cuDNN RNN op ran that names no layer
     skips_quick_ops: bool = False  # then small layers seem cheaper than they are
     has_every_op: bool = False  # so if it names no cuDNN op, none ran
-    # For each step, on the GPU with the most kernels: the time in which any ran, and their number.
+    # These are per step, on the GPU with the most kernels: the time in kernels, and their number.
     gpu_busy_s: float | None = None
     gpu_launches: float | None = None
-    is_from_earlier_cell: bool = False  # which ran the same model in the same way
+    is_from_earlier_cell: bool = False  # That cell ran the same model in the same way.
 
     @property
     def has_costs(self) -> bool:
         return any(layer.seconds for layer in self.layers)
 
     def share(self, seconds: float) -> float | None:
-        """Of the traced time, unless no layer's is known."""
+        """Return these seconds as a share of the traced time, or None if no layer's is known."""
         total_s = self.unattributed_s + sum(layer.seconds for layer in self.layers)
         return seconds / total_s if self.has_costs else None
 
@@ -311,7 +311,7 @@ class Traced(Event):
 @dataclass(frozen=True, slots=True)
 class OpProfileMissed(Event):
     fit: int
-    why: str  # there are no layer costs, and what to do
+    why: str  # why there are no layer costs, and what to do
 
 
 @dataclass(frozen=True, slots=True)
@@ -322,11 +322,11 @@ class SnapshotSaved(Event):
     step: int  # further steps done in the next epoch
     loading_source: str | None = None  # for a torch loop that cannot be entered again
     maker: Maker | None = None  # None for Keras's fit, and where there is a `loading_source`
-    turn: str | None = None  # of the user's loop that comes next, in words. Empty after its last
-    steps_into_turn: int | None = None  # with a `loading_source`: those that it has had already
-    function: str | None = None  # that `loading_source` belongs in, as it names its variables
+    turn: str | None = None  # the next turn of the user's loop, in words; empty after the last
+    steps_into_turn: int | None = None  # steps already taken in it, with a `loading_source`
+    function: str | None = None  # the function whose variables `loading_source` uses
     preparing: tuple[str, ...] = ()  # what `load_weights` needs first. `{}` stands for the model
-    is_after_failure: bool = False  # an interrupt or an exception has brought it about
+    is_after_failure: bool = False  # taken because of an interrupt or an exception
 
 
 @dataclass(frozen=True, slots=True)
@@ -391,7 +391,7 @@ class Retried(Event):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Measured(Event):
-    """One variant of --compare."""
+    """The measurements of one variant of --compare."""
 
     variant: str
     status: VariantStatus

@@ -1,4 +1,4 @@
-"""The record on disk: a saved run is one JSON document, and a journal is one event a line."""
+"""Writes and reads records. A saved run is one JSON document, and a journal one event a line."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ class UnreadableRun(BadInput):
 
 
 def document(events: Iterable[Event]) -> Iterator[str]:
+    """Yield the text of a saved run, in pieces."""
     yield _HEAD + '"events": ['
     for position, event in enumerate(events):
         yield ("\n" if position == 0 else ",\n") + codec.encode(event)
@@ -40,7 +41,8 @@ def document(events: Iterable[Event]) -> Iterator[str]:
 class Journal:
     """Writes events as they happen, so that a killed kernel leaves a readable record.
 
-    The writing is on its own thread: the caller holds up the cell's output while it waits.
+    It writes on its own thread, because a caller that waited for the drive would hold up the cell's
+    output.
     """
 
     def __init__(self, path: Path) -> None:
@@ -72,7 +74,7 @@ class Journal:
 
 
 def add_to_journal(path: Path, event: Event) -> None:
-    """To one whose writer has died, perhaps in the middle of a line."""
+    """Append an event to a journal whose writer has died, dropping any half-written line."""
     with path.open("r+b") as file:
         file.seek(file.read().rfind(b"\n") + 1)
         file.truncate()
@@ -117,7 +119,11 @@ def _items(path: Path) -> Iterator[Any]:
 
 
 def _document(stream: JsonStream, head: dict[str, Any]) -> Iterator[Any]:
-    """An editor or another tool may have laid it out anew, with its keys in another order."""
+    """Yield the items of a saved run, and put its header's values into `head`.
+
+    The layout and the order of keys are free, since an editor or another tool may have rewritten
+    the file.
+    """
     for _ in stream.members("{}"):
         key = stream.value()
         stream.take(":")
@@ -139,7 +145,7 @@ def _journal(stream: JsonStream) -> Iterator[Any]:
         while stream.peek():
             yield stream.value()
     except ValueError:
-        if not stream.is_on_last_line():  # only that one can have been cut by a kill
+        if not stream.is_on_last_line():  # A kill can cut short only the last line.
             raise
 
 

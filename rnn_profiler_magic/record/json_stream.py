@@ -12,14 +12,14 @@ _SPACE = re.compile(r"\s*")
 
 
 class JsonStream:
-    """Its methods raise ValueError where the text is not what they expect."""
+    """A reader of JSON whose methods raise ValueError if the text is not what they expect."""
 
     def __init__(self, file: TextIO) -> None:
         self._file, self._text, self._at = file, "", 0
         self._decoder = json.JSONDecoder()
 
     def peek(self) -> str:
-        """The next character that is not white space, or "" at the end."""
+        """Return the next character that is not white space, or "" at the end."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             is_short = len(self._text) - self._at < LONGEST_VALUE_CHARS
@@ -41,7 +41,7 @@ class JsonStream:
         return value
 
     def members(self, brackets: str) -> Iterator[None]:
-        """Stops before each member of a list or an object, for the caller to read it."""
+        """Yield before each member of a list or an object, so that the caller can read it."""
         self.take(brackets[0])
         if self.peek() != brackets[1]:
             yield

@@ -1,4 +1,4 @@
-"""Facts about a model's recurrent layers, as its framework showed them. No judgement yet."""
+"""The facts that a framework shows about a model's recurrent layers, before any verdict."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Family = Literal["lstm", "gru", "legacy", "simple", "conv", "cell", "loop"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Padding:
-    share: float  # of all timesteps
+    share: float  # the padded share of all timesteps
     timesteps: int
     usual_length: int  # 95% of the sequences are no longer
     is_left: bool
@@ -20,12 +20,12 @@ class Padding:
 
 @dataclass(frozen=True, slots=True)
 class Names:
-    """The user's own expressions, for lines to paste. The defaults are plainly placeholders."""
+    """The user's own expressions, for lines to paste. The defaults are obvious placeholders."""
 
     model: str = "YOUR_MODEL"
     x: str = "YOUR_INPUTS"
     y: str = "YOUR_TARGETS"
-    has_x: bool = False  # or else `x` is a placeholder
+    has_x: bool = False  # False if `x` is a placeholder
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +41,7 @@ class MaskScan:
     first_bad_rows: tuple[int, ...]
     in_every_batch: bool
     padding: Padding | None = None
-    # The user's expressions for the arrays that `pad_right` would have to move, if it can.
+    # These are the user's expressions for the arrays that `pad_right` would have to move.
     variable: str | None = None  # the padded input
     other_variables: tuple[str, ...] = ()  # further inputs, each with padding of its own
     per_step_variables: tuple[str, ...] = ()  # targets and sample weights for each timestep
@@ -69,13 +69,13 @@ class LayerFacts:
     return_state: bool = False
     go_backwards: bool = False
     overrides: tuple[str, ...] = ()  # methods that a subclass replaces
-    # Arguments that differ from what cuDNN implements, as (name, value in words). On plain torch,
-    # whatever its calls showed that bears on cuDNN.
+    # These arguments differ from what cuDNN implements. Each is (name, value in words). For plain
+    # torch, this holds whatever the layer's calls showed that matters to cuDNN.
     unusual: tuple[tuple[str, str], ...] = ()
-    lookalikes: tuple[str, ...] = ()  # those that compute what cuDNN does, all the same
+    lookalikes: tuple[str, ...] = ()  # unusual arguments that still compute what cuDNN does
     demands_cudnn: bool = False
-    reaches_cudnn: bool | None = None  # the framework's dispatch, told that a GPU exists
-    error: str | None = None  # what that dispatch raised
+    reaches_cudnn: bool | None = None  # the framework's own choice, if told that a GPU exists
+    error: str | None = None  # what the framework raised while choosing
     masked: bool | None = None
     mask_scans: tuple[MaskScan, ...] = ()
     # At padded timesteps cuDNN writes zeros, where the generic kernel repeats the last output.
@@ -89,7 +89,7 @@ class LayerFacts:
 
     @property
     def has_standard_cells(self) -> bool:
-        """Whether it is Keras's own RNN layer around cells that an LSTM or a GRU could hold."""
+        """True for Keras's own RNN layer around cells that an LSTM or a GRU could hold."""
         is_plain = self.family == "cell" and self.class_name == "RNN"
         return is_plain and set(self.cell_names) <= {"LSTMCell", "GRUCell"}
 
@@ -108,15 +108,15 @@ class Survey:
     xla_forbids_cudnn: bool = False  # with a GPU the step is compiled, and a cuDNN op in it fails
     settings: tuple[tuple[str, str], ...] = ()  # global ones that keep every layer off cuDNN
     failure: str | None = None  # what the model raised when it was really called on its data
-    is_ragged: bool = False  # its data
-    in_own_function: bool = False  # so `jit_compile` is that of a tf.function, and not of compile
+    is_ragged: bool = False  # whether its data is ragged
+    in_own_function: bool = False  # If so, `jit_compile` is that of the user's tf.function.
     mask_value: float = 0.0
     has_targets_per_step: bool = False
     has_several_inputs: bool = False
     # Whether padding on the right moves the predictions, if that was measured.
     padding_matters: bool | None = None
     names: Names = Names()
-    digest: str | None = None  # of all that it depends on but masks, where that can be told
+    digest: str | None = None  # of everything but masks that the survey depends on, if known
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

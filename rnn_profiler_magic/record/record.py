@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import pickle
 import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.redaction import redact
 from rnn_profiler_magic.record.events import Called, EpochEnded, Event, Note, Progress, Sample
-from rnn_profiler_magic.record.redacting import redacted
 
 E = TypeVar("E", bound=Event)
 
 # A day's run has a million of these, so all but the latest are kept compressed.
 _NUMEROUS = (Sample, Progress, EpochEnded, Called)
 _CHUNK_EVENTS = 2000
+# A snapshot or a layer is found again by these fields, so they are never redacted.
+_EXACT_FIELDS = ("path", "loading_source")
 
 
 class Record:
@@ -35,9 +38,12 @@ class Record:
         return round(time.perf_counter() - self._origin, 4)
 
     def append(self, event: Event) -> None:
-        """Secrets stop here, so no journal, report or saved file can hold them."""
-        if not isinstance(event, _NUMEROUS):  # those hold only figures
-            event = redacted(event)
+        """Add an event and tell the listeners.
+
+        Secrets are redacted here, so that no journal, report or saved file can hold them.
+        """
+        if not isinstance(event, _NUMEROUS):  # Those hold only figures.
+            event = _redacted(event)
         with self._lock:
             self._latest.append(event)
             if not isinstance(event, _NUMEROUS):
@@ -48,7 +54,7 @@ class Record:
             for listener in list(self._listeners):
                 try:
                     listener(event)
-                except Exception as error:  # a full disk, say: training matters more
+                except Exception as error:  # Training must go on, even if the disk is full.
                     self._listeners.remove(listener)
                     cause = faults.handle(error, is_expected=isinstance(error, OSError))
                     self.note(f"Part of the profiling stopped: {cause}")
@@ -82,3 +88,17 @@ class Record:
 
     def __reduce__(self) -> tuple[type[Record], tuple[tuple[Event, ...]]]:
         return Record, (tuple(self),)
+
+
+def _redacted(value: Any) -> Any:
+    """Return the value without its secrets. All text is searched, so new fields are covered."""
+    if isinstance(value, str):
+        return redact(value)
+    if type(value) is tuple:
+        return tuple(map(_redacted, value))
+    if isinstance(value, dict):
+        return {key: _redacted(item) for key, item in value.items()}
+    if hasattr(value, "__dataclass_fields__"):
+        names = (x.name for x in dataclasses.fields(value) if x.name not in _EXACT_FIELDS)
+        return dataclasses.replace(value, **{x: _redacted(getattr(value, x)) for x in names})
+    return value

@@ -1,4 +1,4 @@
-"""One pass over a record, into the figures that the findings and the views share."""
+"""Reduces a record, in one pass, to the figures that the findings and the views share."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ NVML_WINDOW_SECONDS = 1.0  # the longest that one reading of utilisation looks b
 
 
 class Trend:
-    """Readings of memory. In arrays, since a day has hundreds of thousands."""
+    """Readings of memory over time. They are kept in arrays, as a day has very many."""
 
     def __init__(self) -> None:
         self.times_s, self.bytes = array("d"), array("d")
@@ -47,7 +47,7 @@ class Summary:
         self.last_progress: e.Progress | None = None
         self.total_s = 0.0
         self.lines = sampled.lines if (sampled := record.last(e.LinesSampled)) else ()
-        # From the first steady step to the last.
+        # The trends run from the first steady step to the last.
         self.ram_trend, self.tensors_trend, self._later_ram = Trend(), Trend(), Trend()
         self._by_fit: dict[int, Training] = {}
         self._by_kind: dict[object, Training] = {}
@@ -78,7 +78,7 @@ class Summary:
 
     @property
     def own_s(self) -> float:
-        """The time that the code would also take without us."""
+        """The time that the code would also take without the guard and the profiling."""
         return max(1e-9, self.total_s - self.seconds["hand-over"] - self.seconds["profiling"])
 
     @property
@@ -100,6 +100,7 @@ class Summary:
         return self._by_fit.get(fit)
 
     def gpus_of(self, training: Training) -> list[GpuUse]:
+        """Return the GPUs that a training used, matched by UUID unless the machine has only one."""
         return self.gpu_tally.used_by(training.fit.gpus or ())
 
     def _add(self, event: e.Event) -> None:
@@ -143,7 +144,7 @@ class Summary:
                 self._by_fit[event.fit].why_no_costs = None
             case e.OpProfileMissed() if event.fit in self._by_fit:
                 self._by_fit[event.fit].why_no_costs = event.why
-            case e.Retried():  # the report is about the attempt that counted
+            case e.Retried():  # The report is about the last attempt only.
                 self._by_kind, self._by_fit = {}, {}
 
     def _settle_parts(self) -> None:
@@ -228,7 +229,7 @@ _PARTS = (
 
 
 def peak_of(progress: e.Progress) -> int:
-    """The first release recorded only what tensors held between steps."""
+    """Return the peak of GPU memory. The first release recorded only the use between steps."""
     return progress.peak_bytes or (progress.tensors_bytes or 0)
 
 

@@ -1,4 +1,4 @@
-"""The figures of one model's fits, or of its calls in one other way."""
+"""Adds up the figures of one model's fits, or of its other calls of one kind."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.layers import LayerFacts, Names, Survey
 
-_PAUSE_STEPS = 10  # a pause lasts at least as long as this many
+_PAUSE_STEPS = 10  # A pause lasts at least as long as this many steps.
 _LONG_STEP_SECONDS = 0.5
 
 
 @dataclass
 class Training:
-    """Those that are alike in their layers, batch size and kind of data."""
+    """The fits or calls of one model that have the same layers, batch size and kind of data."""
 
     fit: e.FitStarted  # the latest
     fits: int = 0
@@ -41,14 +41,14 @@ class Training:
     epochs: int = 0
     calls_s: list[float] = field(default_factory=list)  # of predict or evaluate, each as a whole
     profiled_s: float = 0.0  # steps under the framework's profiler
-    lengths: list[int] = field(default_factory=list)  # that brought about a warm-up
+    lengths: list[int] = field(default_factory=list)  # the sequence lengths that caused a warm-up
     validations: int = 0
     validation_s: float = 0.0  # without its warm-up
     validation_steps: int = 0  # in the latest epoch
     waits: list[e.Waited] = field(default_factory=list)
     long_steps: list[e.Waited] = field(default_factory=list)
     first_bad_loss: tuple[int, int | None, float] | None = None  # its epoch, step and value
-    not_finite: tuple[str, ...] | None = None  # in the data, if that was checked
+    not_finite: tuple[str, ...] | None = None  # "x" and "y" if they hold NaN or infinity
 
     def add_steps(self, event: e.Progress) -> None:
         self.steps += event.steps
@@ -77,7 +77,7 @@ class Training:
             self.counted_s += elapsed_s
         per_call = min(self.fit.steps_per_execution, event.steps) or 1
         self.step_times_s += [seconds / per_call for _, seconds, _ in event.timed]
-        if event.input_s is None and self.fit.way == "fit":  # so a wait looks like a long step
+        if event.input_s is None and self.fit.way == "fit":  # A wait then looks like a long step.
             self.long_steps += [
                 e.Waited(event.time_s, fit=event.fit, epoch=event.epoch, step=step, seconds=seconds)
                 for step, seconds, _ in event.timed
@@ -121,7 +121,7 @@ class Training:
 
     @property
     def pauses(self) -> list[e.Waited]:
-        """Waits that are rare, and far longer than a step. Regular ones are a slow pipeline's."""
+        """The waits that are rare and far longer than a step. Regular waits mean slow input."""
         waits = [*self.waits, *self.long_steps]
         inside = [each for each in waits if each.step is not None]
         usual_s = (self.steady_s - sum(x.seconds for x in inside)) / max(1, self.steady_steps)
@@ -132,7 +132,7 @@ class Training:
 
     @property
     def likeness(self) -> object:
-        """Equal for models that differ only in the numbers that Keras adds to their names."""
+        """A key that is equal for models that differ only in the numbers in their layer names."""
         return self.fit.parameters, [
             (re.sub(r"_\d+\b", "", x.path), x.units, x.unusual, x.reaches_cudnn, x.masked)
             for x in self.layers
@@ -158,12 +158,12 @@ class Training:
 
     @property
     def timesteps(self) -> int | None:
-        """Of the longest sequences that reach a recurrent layer, where that length is fixed."""
+        """The length of the longest sequences that reach a recurrent layer, if it is fixed."""
         return max((layer.timesteps for layer in self.layers if layer.timesteps), default=None)
 
     @property
     def batch_size(self) -> int | None:
-        """As trained: a batch cannot be larger than the data."""
+        """The batch size in effect, which cannot be larger than the data."""
         if self.fit.batch_size:
             return min(self.fit.batch_size, self.fit.samples or self.fit.batch_size)
         return round(self.counted_samples / self.counted_steps) if self.counted_steps else None
@@ -180,7 +180,11 @@ class Training:
 
     @property
     def gpu_busy_share(self) -> float | None:
-        """The trace's kernels against an untraced step, since tracing slows only the host."""
+        """The share of a step in which the GPU ran kernels.
+
+        The kernels come from the op profile, and the step time from ordinary steps, because
+        profiling slows only the host.
+        """
         busy_s = self.op_profile.gpu_busy_s if self.op_profile else None
         step_s = self.median_step_s
         return min(1.0, busy_s / step_s) if busy_s and step_s else None

@@ -1,1 +1,1 @@
-"""GPU and host readings. Taken in the kernel, so they outlive a hung child."""
+"""Takes readings of the GPU and the host. It runs in the kernel, so it outlives a hung child."""

@@ -1,4 +1,4 @@
-"""The memory that this process may use: its container's limit, where that is below the host's."""
+"""Tells how much RAM this process may use, taking its container's limit into account."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import psutil
 
 
 class _Files(NamedTuple):
-    """What one version of Linux's control groups calls things."""
+    """The names of the files and counters in one version of Linux's control groups."""
 
     folder: str
     limit: str
@@ -45,7 +45,7 @@ class MemoryAllowance:
 
     @property
     def limit_bytes(self) -> int | None:
-        """None where only the host's memory limits this process."""
+        """The container's limit, or None if only the host's memory limits this process."""
         return min(self._limits.values(), default=None)
 
     def free_bytes(self) -> int:
@@ -57,7 +57,11 @@ class MemoryAllowance:
         return max(0, min(free))
 
     def oom_kills(self) -> int:
-        """How many processes Linux has ended for lack of memory, in this group or else anywhere."""
+        """Count the processes that Linux has killed for lack of memory.
+
+        The count is that of this process's control group if it keeps one, and otherwise the whole
+        machine's.
+        """
         paths = [
             *(folder / files.events for folder, files in self._groups),
             self._root / "proc/vmstat",
@@ -66,7 +70,10 @@ class MemoryAllowance:
 
 
 def _groups(root: Path) -> Iterator[tuple[Path, _Files]]:
-    """This process's group and those above it. A container mounts its own group as the top one."""
+    """Yield this process's control group and those above it.
+
+    All are needed, because a container mounts its own group as the top one.
+    """
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         for controller in _BY_CONTROLLER.keys() & controllers.split(","):

@@ -1,4 +1,4 @@
-"""CPU and memory readings of the processes that run the cell."""
+"""Reads the CPU and memory use of the processes that run the cell."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class ProcessTree:
         return self._listed
 
     def cpu_percent(self) -> float | None:
-        """Since the last call, where 100 is every core."""
+        """Return the CPU use since the last call, where 100 means every core."""
         now, before = time.monotonic(), self._cpu_s
         self._cpu_s = self._read(lambda process: sum(process.cpu_times()[:2]))
         since, self._cpu_read_at = self._cpu_read_at, now
@@ -44,7 +44,10 @@ class ProcessTree:
         return int(sum(self._read(lambda process: process.memory_info().rss).values())) or None
 
     def proportional_bytes(self) -> int:
-        """Counts a page that forked workers share only once, where the system tells. Slower."""
+        """Return the RAM in use, counting only once a page that forked workers share.
+
+        This is slower than `resident_bytes`, and gives the same where the system does not tell.
+        """
 
         def share(process: psutil.Process) -> float:
             try:

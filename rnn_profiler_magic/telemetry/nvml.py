@@ -1,10 +1,13 @@
-"""NVML's answers, as events. A missing reading is None, and its reason is recorded once."""
+"""Turns NVML's answers into events, and matches its GPUs to those that CUDA may use.
+
+A missing reading is None, and its reason is recorded once.
+"""
 
 from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from rnn_profiler_magic.common import faults
@@ -12,7 +15,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.telemetry.nvml_process import NoAnswer, NvmlProcess
 
-# Reasons for a lowered clock that cost speed. An idle GPU lowers its clock too.
+# These reasons for a lowered clock cost speed. Others, such as being idle, do not.
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "temperature", 0x80: "power brake"}
 _NO_DRIVER = "NVMLError_LibraryNotFound"
 _without_driver: set[str | None] = set()
@@ -28,7 +31,7 @@ _ERRORS = {
 
 
 class Nvml:
-    """Open for the length of one run. No method raises, or waits for more than a few seconds."""
+    """A connection to NVML for one run. No method raises, or waits for more than a few seconds."""
 
     def __init__(self, record: Record) -> None:
         self.gpus: tuple[e.Gpu, ...] = ()
@@ -54,13 +57,16 @@ class Nvml:
     def read(
         self, cell: Collection[int], ours: Collection[int]
     ) -> tuple[tuple[e.GpuSample, ...], list[tuple[int | None, int]]]:
-        """Given those process ids: a sample of each GPU, and new driver errors as (GPU, code)."""
+        """Return a sample of each GPU, and any new driver errors as (GPU, code).
+
+        `cell` has the ids of the cell's processes, and `ours` those of the profiler's own.
+        """
         if (process := self._process) is not None:
             try:
                 found = process.ask()
                 return tuple(self._sample(x, cell, ours) for x in found["readings"]), found["xids"]
             except NoAnswer as error:
-                if self._process is not None:  # or else it was closed meanwhile
+                if self._process is not None:  # Otherwise it was closed meanwhile.
                     faults.handle(error, is_expected=True)
                     self._record.note(f"GPU readings stopped: {error}.")
                     self.close()
@@ -72,7 +78,7 @@ class Nvml:
             process.close()
 
     def _first_answer(self) -> dict[str, Any]:
-        """A machine that had no driver for the last cell is not asked again."""
+        """Return NVML's description of the machine, unless an earlier cell found no driver."""
         places = os.environ.get("LD_LIBRARY_PATH")
         if places in _without_driver:
             return {"error": _NO_DRIVER}
@@ -105,7 +111,7 @@ class Nvml:
         processes, clocks = found["processes"], found["throttling"]
         own = [used for pid, used in processes or () if pid in cell]
         others = None
-        # A container sees the host's process ids, so none of them can be told to be a stranger's.
+        # A container sees the host's process ids, so it cannot tell its own from others'.
         if processes is not None and (own or not processes):
             others = sum(pid not in cell and pid not in ours for pid, _ in processes)
         throttles = (name for bits, name in _THROTTLES.items() if (clocks or 0) & bits)
@@ -130,10 +136,43 @@ class Nvml:
     def _why(self, gpu: int, error: str) -> str:
         if error in ("NVMLError_NotSupported", "NVMLError_NoPermission"):
             if gpu in self._in_mig_mode:
-                return "it is split by MIG, and NVML gives a slice none for the whole card"
+                return "it is split by MIG, and NVML does not report that for a split card"
             if "microsoft" in platform.release().lower():
                 return "NVML does not support that under WSL"
         return _in_words(error)
+
+
+def is_numbered_alike(gpus: Sequence[e.Gpu], environ: Mapping[str, str]) -> bool:
+    """Return True if CUDA and NVML are sure to number the GPUs in the same order.
+
+    By default CUDA puts the fastest card first, while NVML goes by the PCI bus.
+    """
+    return len({gpu.name for gpu in gpus}) <= 1 or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
+def visible(gpus: Sequence[e.Gpu], environ: Mapping[str, str]) -> list[e.Gpu] | None:
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, or None if it cannot be matched to them.
+
+    NVML itself ignores the variable. The GPUs are in CUDA's order, if that is known.
+    """
+    text = environ.get("CUDA_VISIBLE_DEVICES")
+    if text is None:
+        return list(gpus)
+    entries = [entry.strip() for entry in text.split(",")]
+    is_whole = set(entries) == {str(gpu.index) for gpu in gpus}
+    found = []
+    for entry in entries:
+        if entry.isdecimal():
+            is_known = is_whole or is_numbered_alike(gpus, environ)
+            matches = [gpu for gpu in gpus if is_known and gpu.index == int(entry)]
+        elif entry.startswith(("GPU-", "MIG-")):
+            matches = [gpu for gpu in gpus if (gpu.uuid or "").startswith(entry)]
+        else:  # CUDA stops at an entry such as -1
+            break
+        if len(matches) != 1:
+            return None
+        found += matches
+    return found
 
 
 def _in_words(error: str) -> str:

@@ -13,11 +13,11 @@ from typing import Any
 
 from rnn_profiler_magic.common import own_work
 
-ANSWER_SECONDS = 6.0  # a cold driver takes a few to wake a machine's GPUs
+ANSWER_SECONDS = 6.0  # A cold driver takes a few seconds to wake a machine's GPUs.
 
 
 class NoAnswer(Exception):
-    """Its text says why, and its notes hold what the reader printed."""
+    """The reader gave no answer. The message says why, and a note holds what it printed."""
 
 
 class NvmlProcess:
@@ -25,7 +25,9 @@ class NvmlProcess:
         spec = importlib.util.find_spec("pynvml")
         if spec is None or spec.origin is None:
             raise NoAnswer("the nvidia-ml-py package is not installed")
-        home = Path(spec.origin).parents[bool(spec.submodule_search_locations)]
+        home = Path(spec.origin).parent
+        if spec.submodule_search_locations:  # pynvml is a package here, and not a single file.
+            home = home.parent
         program = str(Path(__file__).with_name("nvml_reader.py"))
         try:
             self._process = subprocess.Popen(
@@ -44,7 +46,7 @@ class NvmlProcess:
 
     def ask(self) -> dict[str, Any]:
         assert self._process.stdin is not None
-        with contextlib.suppress(OSError, ValueError):  # it has ended, which `answer` will tell
+        with contextlib.suppress(OSError, ValueError):  # If it has ended, `answer` will say so.
             self._process.stdin.write(b"\n")
         return self.answer()
 

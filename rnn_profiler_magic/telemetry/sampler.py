@@ -12,10 +12,9 @@ import psutil
 from rnn_profiler_magic.common import faults
 from rnn_profiler_magic.record.events import Gpu, GpusFound, Sample, Xid
 from rnn_profiler_magic.record.record import Record
-from rnn_profiler_magic.telemetry import visibility
 from rnn_profiler_magic.telemetry.container import MemoryAllowance
 from rnn_profiler_magic.telemetry.host import ProcessTree
-from rnn_profiler_magic.telemetry.nvml import Nvml
+from rnn_profiler_magic.telemetry.nvml import Nvml, visible
 
 _LAST_READING_SECONDS = 2.0
 
@@ -32,16 +31,19 @@ class Sampler:
         self.cells_gpus: list[Gpu] = []
 
     def find_gpus(self) -> GpusFound:
-        """Before `start`. A sick driver makes this take some seconds."""
+        """Open NVML and record the GPUs, before `start`. A faulty driver makes this slow."""
         return self._nvml.open()
 
     def choose_gpus(self, devices: Mapping[str, str]) -> None:
-        """Given what --device adds to the environment. Where it is not known, they all count."""
-        gpus = visibility.visible(self._nvml.gpus, {**os.environ, **devices})
+        """Work out the cell's GPUs, given the environment variables that --device sets.
+
+        If they cannot be worked out, every GPU counts.
+        """
+        gpus = visible(self._nvml.gpus, {**os.environ, **devices})
         self.cells_gpus = list(self._nvml.gpus) if gpus is None else gpus
 
     def least_memory_use(self) -> float | None:
-        """The share of memory in use on the cell's emptiest GPU, before the cell adds to it."""
+        """Return the share of memory in use on the cell's emptiest GPU, before the cell began."""
         shares = [
             used / gpu.memory_total_bytes
             for gpu in self.cells_gpus
@@ -51,7 +53,10 @@ class Sampler:
         return min(shares, default=None)
 
     def memory_by_process(self, gpu: Gpu) -> dict[int, int]:
-        """Before the cell. In a container, the process ids are the host's or there are none."""
+        """Return the GPU memory of each process, as it was before the cell began.
+
+        In a container, NVML gives the host's process ids, or none at all.
+        """
         processes = self._nvml.at_start[gpu.index]["processes"] or ()
         return {pid: used for pid, used in processes if used}
 
@@ -90,6 +95,6 @@ class Sampler:
         gpus, xids = self._nvml.read(pids, {os.getpid()})
         free = self.allowance.free_bytes()
         record.append(Sample(record.now(), tree.cpu_percent(), tree.resident_bytes(), free, gpus))
-        for gpu, code in xids:  # NVML also tells those of other people's jobs
+        for gpu, code in xids:  # NVML also reports the errors of other people's jobs.
             if gpu is None or any(gpu == own.index for own in self.cells_gpus):
                 record.append(Xid(record.now(), gpu, code))

@@ -12,7 +12,7 @@ from kernels import FLAVOURS, SETUP, eventually, in_flavour, only
 from places import SUPPORT
 
 from rnn_profiler_magic.record.events import Gpu
-from rnn_profiler_magic.telemetry import visibility
+from rnn_profiler_magic.telemetry import nvml
 
 MIB = 2**20
 ROWS_PER_CELL = 4  # each cell has a wait of its own
@@ -199,7 +199,7 @@ def test_readings_and_the_chosen_device_match_nvidia_smi(kernel):
     if not kernel.is_real:  # Another device means importing the framework anew.
         only(kernel, "keras3-jax")
     present = [Gpu(index, uuid, None, None) for index, (uuid, _, _) in cards(kernel).items()]
-    allowed = visibility.visible(present, os.environ)
+    allowed = nvml.visible(present, os.environ)
     if not allowed:
         pytest.skip("CUDA_VISIBLE_DEVICES names no whole GPU that nvidia-smi lists")
     last = allowed[-1].index

@@ -7,7 +7,7 @@ from rnn_profiler_magic.frameworks.tensorflow import chosen_gpus
 from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.record.events import Gpu, GpusFound
 from rnn_profiler_magic.seam import placement
-from rnn_profiler_magic.telemetry.visibility import visible
+from rnn_profiler_magic.telemetry.nvml import visible
 
 ALIKE = tuple(Gpu(n, f"GPU-{n}abc", "T4", None) for n in range(4))
 MIXED = (Gpu(0, "GPU-0abc", "T4", None), Gpu(1, "GPU-1abc", "A100", None))

@@ -7,7 +7,7 @@ import os
 from rnn_profiler_magic.common.errors import CellNotStarted
 from rnn_profiler_magic.record.events import Gpu, GpusFound
 from rnn_profiler_magic.seam import frameworks, placement
-from rnn_profiler_magic.telemetry import visibility
+from rnn_profiler_magic.telemetry import nvml
 
 _ON_CPU = {name: "cpu" for x in frameworks.FRAMEWORKS for name in x.cpu_variables}
 _CHOOSERS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", *_ON_CPU, placement.CHOSEN)
@@ -44,7 +44,7 @@ def environment(device: str, found: GpusFound) -> dict[str, str]:
     chosen = ",".join(present[number].uuid or str(number) for number in wanted)
     changes = {"CUDA_VISIBLE_DEVICES": chosen, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     by_uuid = "GPU-" in os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    if by_uuid or visibility.is_numbered_alike(found.gpus, os.environ):
+    if by_uuid or nvml.is_numbered_alike(found.gpus, os.environ):
         changes[placement.CHOSEN] = ",".join(str(allowed.index(present[n])) for n in wanted)
     return changes
 
@@ -54,7 +54,7 @@ def _allowed(device: str, wanted: list[Gpu], found: GpusFound) -> list[Gpu]:
 
     A scheduler shares out a machine with that variable, so the other GPUs belong to other jobs.
     """
-    allowed = visibility.visible(found.gpus, os.environ)
+    allowed = nvml.visible(found.gpus, os.environ)
     limit = f"CUDA_VISIBLE_DEVICES={os.environ.get('CUDA_VISIBLE_DEVICES')}"
     if allowed is None:
         raise CellNotStarted(
