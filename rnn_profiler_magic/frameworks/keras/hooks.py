@@ -33,7 +33,7 @@ def _watch_builds(keras: Any, patches: contextlib.ExitStack) -> None:
 
 def _noting(add_weight: Any, cell: Any, args: Any, options: Any) -> Any:
     __tracebackhide__ = True
-    with faults.expected():
+    with faults.contained():
         if context := sys.modules.get("tensorflow.python.eager.context"):
             name = getattr(context.context_safe(), "device_name", "")
             if name and cell is not None:

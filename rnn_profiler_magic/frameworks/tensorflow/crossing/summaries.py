@@ -32,7 +32,7 @@ def remembering_folders() -> contextlib.AbstractContextManager[None]:
 
 def _remember_folder(initialise: Any, writer: Any, args: Any, options: Any) -> None:
     initialise(*args, **options)
-    with faults.expected():  # The writer then cannot cross, and says so.
+    with faults.contained():  # The writer then cannot cross, and says so.
         given = inspect.signature(initialise).bind(*args, **options).arguments
         writer._init_op_fn = given["init_op_fn"]
 
