@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
-import functools
 import io
 import os
-import secrets
-import stat
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from rnn_profiler_magic.common.atomic_files import partial_beside, write_users_file
 from rnn_profiler_magic.common.users_code import place_and_code
 from rnn_profiler_magic.crashes import of_run
 from rnn_profiler_magic.record import events as e
@@ -86,7 +82,7 @@ def checked(path: str | os.PathLike[str]) -> Path:
             raise IsADirectoryError(0, "it is a folder")
         if not target.parent.is_dir():
             raise FileNotFoundError(0, f"there is no folder {target.parent}")
-        probe = _beside(target)
+        probe = partial_beside(target)
         probe.touch(exist_ok=False)
         probe.unlink()
     except OSError as error:
@@ -103,36 +99,5 @@ def with_infix(path: Path, infix: str) -> Path:
 def save(record: Record, path: str | os.PathLike[str]) -> Path:
     target = checked(path)
     writer = next(w for ending, w in _WRITERS.items() if target.name.lower().endswith(ending))
-    write_atomically(target, writer(record))
+    write_users_file(target, writer(record))
     return target
-
-
-def write_atomically(target: Path, pieces: Iterable[str]) -> None:
-    target = target.resolve()  # write through a link, as open() would
-    partial = _beside(target)
-    old = target.stat() if target.exists() else None
-    # A file that replaces a private one is private from its first moment.
-    opener = functools.partial(os.open, mode=0o600 if old else 0o666)
-    try:
-        with open(partial, "x", encoding="utf-8", newline="", opener=opener) as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        if old:
-            _give_same_access(partial, old)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _give_same_access(path: Path, old: os.stat_result) -> None:
-    """Copy the old file's group and mode, unless the drive does not support them."""
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError):
-            os.chown(path, -1, old.st_gid)
-    with contextlib.suppress(OSError):
-        path.chmod(stat.S_IMODE(old.st_mode))
-
-
-def _beside(target: Path) -> Path:
-    return target.with_name(f".rnnprofile-{secrets.token_hex(6)}.partial")

@@ -13,10 +13,11 @@ from typing import TypeVar
 
 from rnn_profiler_magic.capture.recorder import Recorder
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.atomic_files import write_whole
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.record.events import Resumed
 from rnn_profiler_magic.snapshots import origin
-from rnn_profiler_magic.snapshots.writer import Writer, write_whole
+from rnn_profiler_magic.snapshots.writer import Writer
 
 T = TypeVar("T")
 _AFTER_A_REFUSAL = " Nothing was loaded. Remove --resume to train without it"

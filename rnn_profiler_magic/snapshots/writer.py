@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -78,20 +76,6 @@ class Writer:
             return
         if saved is not None:
             self._recorder.emit(dataclasses.replace(saved, time_s=self._recorder.now()))
-
-
-def write_whole(path: str, *parts: bytes | memoryview, partial: str | None = None) -> None:
-    """Replace a file atomically, so that a crash leaves either the old file or the new one."""
-    partial = partial or f"{path}.partial"
-    try:
-        with open(partial, "wb") as output:
-            output.writelines(parts)
-            output.flush()
-            os.fsync(output.fileno())
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(partial)
 
 
 def _waited_for(writer: threading.Thread) -> bool:

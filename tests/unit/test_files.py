@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import math
+import os
 import pickle
 import re
 import tracemalloc
@@ -355,3 +356,14 @@ def test_the_live_panel_holds_a_long_run_in_a_bounded_state_and_keeps_a_spike():
     assert sum(map(len, parts)) < 200_000
     assert max(value for _, value in cpu) == 99.5
     assert cpu[-1][0] == pytest.approx(1250, abs=1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs links and POSIX modes")
+def test_saving_over_a_file_keeps_its_link_and_its_mode(tmp_path):
+    real, link = tmp_path / "real.json", tmp_path / "link.json"
+    real.touch()
+    real.chmod(0o440)
+    link.symlink_to(real)
+    records.run().save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o440)
+    assert list(load_run(real)._record) == list(records.run()._record)

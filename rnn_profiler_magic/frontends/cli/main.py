@@ -18,6 +18,7 @@ from typing import Any
 from rnn_profiler_magic.api import checking
 from rnn_profiler_magic.api.run import Report, Run, load_run
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.atomic_files import write_users_file
 from rnn_profiler_magic.common.errors import BadInput, BriefError, Unsupported
 from rnn_profiler_magic.common.version import __version__
 from rnn_profiler_magic.crashes.diagnosis import diagnose
@@ -198,7 +199,7 @@ def _report(parsed: argparse.Namespace) -> int:
     if isinstance(shown, Run):
         shown.save(target)
     elif parsed.save.lower().endswith(".html"):
-        export.write_atomically(target, [html.page(shown._blocks(), title)])
+        write_users_file(target, [html.page(shown._blocks(), title)])
     else:
         raise BadInput("several runs together can only be saved as .html")
     return 0

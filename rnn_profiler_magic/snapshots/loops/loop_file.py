@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from rnn_profiler_magic.common.atomic_files import write_whole
 from rnn_profiler_magic.common.saved_kind import Dump
 from rnn_profiler_magic.snapshots.cell_snapshots import check_version, reading
 from rnn_profiler_magic.snapshots.loops.state import Entry, StateTable
 from rnn_profiler_magic.snapshots.origin import Origin
-from rnn_profiler_magic.snapshots.writer import write_whole
 
 VERSION = 1
 

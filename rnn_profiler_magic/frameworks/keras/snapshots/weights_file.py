@@ -15,6 +15,7 @@ from typing import Any
 import xxhash
 
 from rnn_profiler_magic.common import faults, nests
+from rnn_profiler_magic.common.atomic_files import write_whole
 from rnn_profiler_magic.common.errors import ResumeRefused
 from rnn_profiler_magic.common.patching import patched
 from rnn_profiler_magic.crossing import sandbox
@@ -24,7 +25,6 @@ from rnn_profiler_magic.frameworks.keras.snapshots import optimizers
 from rnn_profiler_magic.frameworks.keras.snapshots.work import Work
 from rnn_profiler_magic.snapshots.cell_snapshots import check_version, reading
 from rnn_profiler_magic.snapshots.origin import Origin
-from rnn_profiler_magic.snapshots.writer import write_whole
 
 VERSION = 3
 _ENTRY = "rnn_profiler_magic"

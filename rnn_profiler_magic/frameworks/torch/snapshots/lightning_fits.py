@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.atomic_files import write_whole
 from rnn_profiler_magic.common.errors import Unsupported
 from rnn_profiler_magic.common.patching import wrapped
 from rnn_profiler_magic.frameworks.torch.snapshots import lightning_loop, lightning_work, state_file
@@ -29,7 +30,6 @@ from rnn_profiler_magic.snapshots.cell_snapshots import (
     reading,
     refusal,
 )
-from rnn_profiler_magic.snapshots.writer import write_whole
 
 VERSION = 1
 _ENTRY = "rnnprofile"

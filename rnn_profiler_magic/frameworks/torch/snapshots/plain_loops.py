@@ -15,12 +15,12 @@ from typing import Any
 
 from rnn_profiler_magic.capture.recorder import Listener, Loop
 from rnn_profiler_magic.common import faults
+from rnn_profiler_magic.common.atomic_files import write_whole
 from rnn_profiler_magic.common.ownership import is_users_code
 from rnn_profiler_magic.frameworks.torch.snapshots import epochs, state_file
 from rnn_profiler_magic.record.events import SnapshotSaved
 from rnn_profiler_magic.snapshots import callers, writer
 from rnn_profiler_magic.snapshots.cell_snapshots import CellSnapshots
-from rnn_profiler_magic.snapshots.writer import write_whole
 
 
 class TorchSnapshots(Listener):
