@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rnn_profiler_magic.common import words
+from rnn_profiler_magic.common.users_code import place_and_code
 from rnn_profiler_magic.findings import wording
 from rnn_profiler_magic.findings.finding import Finding
 from rnn_profiler_magic.record.summary import Summary
@@ -83,7 +84,7 @@ def other_code(summary: Summary, training: Training) -> Finding | None:
     lines = "; ".join(f"{words.seconds(took)} at `{line}`" for line, took in summary.lines[:3])
     return Finding(
         "other-code",
-        f"Most of the time went to {summary.lines[0][0].partition(':')[0]}, outside the model",
+        f"Most of the time went to {place_and_code(summary.lines[0][0])[0]}, outside the model",
         f"{words.share(spent_s / summary.own_s)} of the time was neither training nor inference. "
         f"By sampling: {lines}.",
         "do that work once and keep its result, or do it on whole arrays instead of in a loop",
