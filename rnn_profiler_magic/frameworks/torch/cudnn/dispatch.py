@@ -46,5 +46,6 @@ def _has_bfloat16(device: Any) -> bool:
         device.type == "cuda"
         and torch.__version__ >= "2.10"
         and (torch.backends.cudnn.version() or 0) >= _BFLOAT16_CUDNN
-        and torch.cuda.get_device_capability(device)[0] >= _BFLOAT16_CAPABILITY
+        # It asks the current GPU, whichever one the input is on.
+        and torch.cuda.get_device_capability()[0] >= _BFLOAT16_CAPABILITY
     )
