@@ -144,6 +144,18 @@ def test_profiling_adds_no_wait_to_a_step_between_two_reports(kernel):
     assert profiled == plain
 
 
+def test_without_cudnn_a_model_gets_xla_unless_that_was_turned_off(kernel):
+    only(kernel, "keras3-tensorflow")
+    kernel.run("""
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
+        auto, off = sequential(layers.LSTM(1)), sequential(layers.LSTM(1), jit_compile=False)
+        before = auto.jit_compile
+        for each in (auto, off):
+            choosing.flavour_of(each).editor.compile_as_without_cudnn(each)
+    """)
+    assert kernel.eval("before, auto.jit_compile, off.jit_compile") == (False, True, False)
+
+
 TIMED_FIT = """
 def timed_fit(units, steps, callbacks):
     marks = []

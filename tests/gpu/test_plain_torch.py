@@ -50,13 +50,20 @@ def test_predicted_matches_observed(kernel, name, model, is_enabled, expected):
 
 
 @pytest.mark.standin_only
-@pytest.mark.parametrize(("card", "expected"), [(0, "cudnn"), (1, "generic")])
-def test_the_card_decides_for_bfloat16(kernel, card, expected):
-    kernel.run(f"model, rows = (each.to({card}, torch.bfloat16) for each in (nn.LSTM(3, 8), x))")
-    assert kernel.eval("[v.kernel for v in check(model, rows)]") == [expected]
+@pytest.mark.parametrize(
+    ("card", "current", "expected"), [(0, 0, "cudnn"), (1, 1, "generic"), (1, 0, "cudnn")]
+)
+def test_the_current_card_decides_for_bfloat16(kernel, card, current, expected):
+    """The second card is too old for it. torch asks the current one, wherever the layer is."""
     kernel.standin.forget_calls()
-    kernel.run("model(rows)[0].sum().backward(); del model, rows")
+    kernel.run(f"""
+        model, rows = (each.to({card}, torch.bfloat16) for each in (nn.LSTM(3, 8), x))
+        with torch.cuda.device({current}):
+            model(rows)[0].sum().backward()
+    """)
     assert ran_cudnn(kernel.standin) == (expected == "cudnn")
+    kernel.run(f"with torch.cuda.device({current}): found = [v.kernel for v in check(model, rows)]")
+    assert kernel.eval("found") == [expected]
 
 
 @pytest.mark.standin_only
@@ -120,3 +127,19 @@ def test_a_move_in_the_cell_comes_back(kernel):
     assert kernel.eval("{(w.device.type, str(w.dtype)) for w in model.parameters()}") == {
         ("cuda", "torch.float64")
     }
+
+
+def test_slots_that_are_made_under_device_cpu_return_beside_their_weights(kernel):
+    kernel.run("model = nn.Linear(3, 2).cuda(); optimizer = torch.optim.Adam(model.parameters())")
+    kernel.run("""
+        %%rnnprofile --device cpu
+        model(x).sum().backward()
+        optimizer.step()
+        seen, other, scale = model.weight.device.type, torch.zeros(5), nn.Parameter(torch.ones(()))
+    """)
+    kernel.run("slots = optimizer.state[model.weight]")
+    tensors = "model.weight, slots['exp_avg'], scale, slots['step'], other"
+    assert kernel.eval(f"seen, [each.is_cuda for each in ({tensors})]") == (
+        "cpu",
+        [True, True, True, False, False],
+    )

@@ -45,10 +45,7 @@ def test_too_few_steps_are_explained(kernel):
 
 def test_xla_is_chosen_by_compile_and_not_again(kernel):
     kernel.run("""
-        from rnn_profiler_magic.frameworks.keras.flavours import choosing
-        from rnn_profiler_magic.seam import frameworks
         from rnn_profiler_magic import check
-        from unittest import mock
         class Lazy(keras.Model):
             def build(self, shape): self.rnn = layers.LSTM(1)
             def call(self, rows): return self.rnn(rows)
@@ -60,13 +57,6 @@ def test_xla_is_chosen_by_compile_and_not_again(kernel):
     assert kernel.eval("[v.kernel for v in last_run().layers]") == ["error"]
     kernel.run("model = Lazy(); model.compile('sgd', 'mse', jit_compile=False)")
     assert kernel.eval(verdict) == [("cudnn", [])]
-    kernel.run("""
-        auto, off = sequential(layers.LSTM(1)), sequential(layers.LSTM(1), jit_compile=False)
-        with mock.patch("tensorflow.config.list_physical_devices", return_value=[mock.Mock(device_type="GPU")]):
-            for each in (auto, off):
-                choosing.flavour_of(each).editor.compile_as_without_cudnn(each)
-    """)
-    assert kernel.eval("auto.jit_compile, off.jit_compile") == (True, False)
 
 
 def test_a_gpus_trace_is_read_with_and_without_xla(kernel):
@@ -243,17 +233,3 @@ def test_torch_changes_of_dtype_and_precision_cross(torch_kernel):
         "'tf32'",
         (True, []),
     )
-
-
-@pytest.mark.slow
-def test_torch_slots_made_on_a_stand_in_cpu_return_beside_their_weights(torch_kernel):
-    torch_kernel.run("""
-        import torch
-        from rnn_profiler_magic.frameworks.torch.crossing import placement
-        arrived = torch.nn.Parameter(torch.zeros(2, 3, device=placement.here("cuda:1", True)))
-        placement.note_arrival(arrived, "cuda:1")
-        made = [arrived, torch.zeros(2, 3), torch.nn.Parameter(torch.zeros(())), torch.zeros(()), torch.zeros(5)]
-        homes = [placement.in_kernel(each) for each in made]
-        placement._weights_on_cpu.clear()
-    """)
-    assert torch_kernel.eval("homes") == ["cuda:1", "cuda:1", "cuda:1", "cpu", "cpu"]
