@@ -16,7 +16,9 @@ _BFLOAT16_CUDNN, _BFLOAT16_CAPABILITY = 91_300, 8
 def accepts(tensor: Any) -> bool:
     """Return True if cuDNN would take an input of this dtype on a GPU, under the current flags."""
     if tensor.dtype == torch.bfloat16:
-        return bool(torch.backends.cudnn.enabled) and _has_bfloat16(tensor.device)
+        if not (torch.backends.cudnn.enabled and tensor.device.type == "cuda"):
+            return False
+        return _has_bfloat16(torch.cuda.current_device())  # torch asks this GPU, not the input's.
     on_a_gpu = types.SimpleNamespace(device=types.SimpleNamespace(type="cuda"), dtype=tensor.dtype)
     return bool(_own_check()(on_a_gpu))
 
@@ -40,12 +42,10 @@ def _own_check() -> Any:
 
 
 @functools.cache
-def _has_bfloat16(device: Any) -> bool:
+def _has_bfloat16(gpu: int) -> bool:
     """Repeat torch's check for bfloat16, which is in C++ and cannot be called from Python."""
     return bool(
-        device.type == "cuda"
-        and torch.__version__ >= "2.10"
+        torch.__version__ >= "2.10"
         and (torch.backends.cudnn.version() or 0) >= _BFLOAT16_CUDNN
-        # It asks the current GPU, whichever one the input is on.
-        and torch.cuda.get_device_capability()[0] >= _BFLOAT16_CAPABILITY
+        and torch.cuda.get_device_capability(gpu)[0] >= _BFLOAT16_CAPABILITY
     )
