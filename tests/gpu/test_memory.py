@@ -91,3 +91,13 @@ def test_tensorflows_pool_sends_the_cell_to_the_kernel(gpu_kernel, is_loaded_fir
     reply = kernel.run(f"%%rnnprofile\n{large}; train(model)")
     assert "Not guarded, because TensorFlow in the kernel holds" in reply.stderr
     assert kernel.eval("last_run().status, len(last_run().steps)") == ("ok", 12)
+
+
+def test_jaxs_pool_sends_the_cell_to_the_kernel_only_once_it_is_large(gpu_kernel):
+    kernel = gpu_kernel("keras3-jax")
+    kernel.run("import jax, numpy as np\nfrom rnn_profiler_magic import last_run")
+    kernel.run("small = jax.device_put(np.ones(3))")
+    kernel.run("%%rnnprofile\nsize = small.size")
+    assert kernel.eval(WHERE) == ("ok", True)
+    kernel.run("jax.device_put(np.zeros(1200 << 20, 'uint8')).block_until_ready().delete()")
+    assert "JAX in the kernel holds" in kernel.run("%%rnnprofile\nsize = small.size").stderr
