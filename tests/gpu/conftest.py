@@ -10,6 +10,7 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent not in item.path.parents:
             continue
         item.add_marker(pytest.mark.gpu)
+        item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("standin_only") and has_real_gpu():
             item.add_marker(pytest.mark.skip("it needs the stand-in's call log or settings"))
         if item.get_closest_marker("real_gpu") and not has_real_gpu():

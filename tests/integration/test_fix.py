@@ -273,7 +273,6 @@ def test_the_trial_catches_what_an_edit_could_get_wrong(kernel):
     only(kernel, "keras3-tensorflow", "keras3-torch")
     kernel.run("""
         from rnn_profiler_magic.frameworks.keras.flavours import choosing
-        from rnn_profiler_magic.seam import frameworks
         from rnn_profiler_magic.crossing import sandbox
         from rnn_profiler_magic.frameworks.keras.fix.trial import Trial
         class Net(keras.Model):
@@ -339,7 +338,7 @@ def test_the_findings_line_pastes_and_a_replay_measures_that_model(kernel):
     ).split("`")[-2]
     assert "fix(net, rows, change_maths=True); net = " in line
     kernel.run(f"""
-        from rnn_profiler_magic.seam import frameworks
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
         from rnn_profiler_magic.frameworks.keras.replay import run_replay
         replayed, _ = run_replay._fixed(choosing.flavour_of(net), net, (rows, y, None), 32, True)
         {line}

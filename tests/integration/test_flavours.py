@@ -301,7 +301,6 @@ def test_portable_exports_no_cudnn_op(kernel):
     only(kernel, "keras3-tensorflow", "tf_keras")
     kernel.run("""
         from rnn_profiler_magic.frameworks.keras.flavours import choosing
-        from rnn_profiler_magic.seam import frameworks
         def exported(model):
             with choosing.flavour_of(model).dispatch.pretend_gpu(lambda: None, model) if hasattr(keras, "ops") else open(os.devnull):
                 model.export("exported")
@@ -318,7 +317,7 @@ def test_legacy_layers_convert_to_cudnns_own_equations(kernel, name):
     only(kernel, "tf_keras")
     kernel.run(f"""
         import cudnn_reference, tensorflow as tf
-        from rnn_profiler_magic.seam import frameworks
+        from rnn_profiler_magic.frameworks.keras.flavours import choosing
         Legacy = tf.compat.v1.keras.layers.{name}
         model = sequential(layers.Bidirectional(Legacy(4, return_sequences=True)), Legacy(5))
         model.set_weights([np.random.randn(*w.shape) for w in model.get_weights()])
