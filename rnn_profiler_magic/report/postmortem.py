@@ -17,12 +17,15 @@ from rnn_profiler_magic.report import ending, snapshot_offers
 from rnn_profiler_magic.seam.devices import cudnn_version
 
 
-def blocks(summary: Summary, ended: e.Ended, diagnosis: Diagnosis) -> Iterator[d.Block]:
+def blocks(
+    summary: Summary, ended: e.Ended, diagnosis: Diagnosis, shown: str = ""
+) -> Iterator[d.Block]:
+    """`shown` is the error that the report has just printed, whose lines are not repeated."""
     yield d.Advice(None, diagnosis.summary, diagnosis.cause)
     if facts := list(_facts(summary, ended, diagnosis)):
         yield d.Items(facts)
-    if diagnosis.evidence:
-        yield d.Verbatim("\n".join(diagnosis.evidence))
+    if evidence := [line for line in diagnosis.evidence if line not in shown]:
+        yield d.Verbatim("\n".join(evidence))
     if diagnosis.cause == "unknown" and diagnosis.log.strip():
         yield d.Verbatim(diagnosis.log[-4000:])
     yield d.Heading("Next steps, most likely first")

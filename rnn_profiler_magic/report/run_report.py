@@ -133,10 +133,11 @@ def _ending(summary: Summary) -> Iterator[d.Block]:
         )
     if resumed := summary.record.last(e.Resumed):
         yield d.Paragraph(snapshot_offers.of_resuming(resumed))
+    error = ""
     if summary.ended and summary.ended.status == "error" and summary.ended.error:
-        yield d.Verbatim(ending.exception(summary.ended.error)[:_MAX_TEXT])
+        yield d.Verbatim(error := ending.exception(summary.ended.error)[:_MAX_TEXT])
     if summary.ended and (diagnosis := of_run.of_summary(summary, summary.ended)):
-        yield from postmortem.blocks(summary, summary.ended, diagnosis)
+        yield from postmortem.blocks(summary, summary.ended, diagnosis, error)
     else:
         yield from map(d.Paragraph, snapshot_offers.of_run(summary))
     if stalled := summary.record.last(e.Stalled):
