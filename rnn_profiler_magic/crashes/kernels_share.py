@@ -10,8 +10,9 @@ from rnn_profiler_magic.crashes.diagnosis import Diagnosis
 from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.summary import Summary
 
-# When cuDNN or cuBLAS cannot start, the usual reason is also a lack of memory.
-_MEMORY_CAUSES = ("gpu-out-of-memory", "cudnn-init-failed", "cublas-failed")
+# These name no size, and have other usual causes too. So they count only on a crowded card.
+_LIBRARY_CAUSES = ("cudnn-init-failed", "cublas-failed")
+_CROWDED_BYTES = 2**30
 _SIZE = r"(\d{1,15}(?:\.\d{1,9})?) ?([KMGT]iB|bytes|B)\b"
 _ASKED = re.compile(rf"(?:Tried|trying) to allocate {_SIZE}")
 _FREE_THEN = re.compile(rf"of which {_SIZE} is free")
@@ -19,8 +20,7 @@ _UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 
 
 def ran_out(found: Diagnosis | None) -> bool:
-    """Return True if the diagnosis may mean that GPU memory ran out."""
-    return found is not None and found.cause in _MEMORY_CAUSES
+    return found is not None and found.cause == "gpu-out-of-memory"
 
 
 def suspect(summary: Summary, found: Diagnosis | None) -> e.KernelHeld | None:
@@ -30,8 +30,12 @@ def suspect(summary: Summary, found: Diagnosis | None) -> e.KernelHeld | None:
     together.
     """
     held = max(summary.record.all(e.KernelHeld), key=lambda x: x.held_bytes, default=None)
-    if held is None or found is None or not (summary.is_guarded and ran_out(found)):
+    if held is None or found is None or not summary.is_guarded:
         return None
+    if not ran_out(found):
+        has_failed = summary.ended is not None and summary.ended.gpu_failed
+        is_short = found.cause in _LIBRARY_CAUSES and _least_free(summary, held) < _CROWDED_BYTES
+        return held if is_short and not has_failed else None
     asked, free = _last_size(_ASKED, found.log) or 0, _last_size(_FREE_THEN, found.log)
     return held if asked <= held.held_bytes + (held.free_bytes if free is None else free) else None
 
@@ -48,6 +52,13 @@ def put_first(found: Diagnosis, held: e.KernelHeld) -> Diagnosis:
             *found.next_steps,
         ),
     )
+
+
+def _least_free(summary: Summary, held: e.KernelHeld) -> int:
+    use = summary.gpus.get(held.gpu)
+    if use and use.gpu.memory_total_bytes and use.peak_bytes:
+        return min(held.free_bytes, use.gpu.memory_total_bytes - use.peak_bytes)
+    return held.free_bytes
 
 
 def _last_size(pattern: re.Pattern[str], text: str) -> float | None:

@@ -43,6 +43,7 @@ class Framework:
     flavours: tuple[str, ...] = ()  # A saved survey of one of its models has one of these names.
     cpu_variables: tuple[str, ...] = ()  # Setting these to "cpu" keeps it off the GPUs.
     gets_snapshots: bool = True  # It is False if no training can be saved while it is used alone.
+    kinds_import_it: bool = False  # If so, `saved_kinds` is used only once the framework is loaded.
 
     @functools.cache  # noqa: B019  # The rows live as long as the process.
     def part(self, name: str) -> Any:
@@ -54,7 +55,12 @@ class Framework:
 FRAMEWORKS = (
     Framework("tensorflow", "TensorFlow", ("tensorflow",)),
     Framework(
-        "torch", "PyTorch", ("torch",), ("lightning.pytorch", "pytorch_lightning"), ("torch",)
+        "torch",
+        "PyTorch",
+        ("torch",),
+        trainers=("lightning.pytorch", "pytorch_lightning"),
+        flavours=("torch",),
+        kinds_import_it=True,
     ),
     Framework("jax", "JAX", ("jax",), cpu_variables=("JAX_PLATFORMS",), gets_snapshots=False),
     Framework(

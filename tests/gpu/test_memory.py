@@ -19,7 +19,8 @@ def shared(tmp_path_factory):
 def kernel(shared):
     shared.reset()
     shared.standin.set(exclusive=None, hidden_pids=None, taken_mib=None)
-    shared.run(f"{TORCH}\nmodel = Net().cuda()")
+    # Training now keeps cuBLAS's work space out of the large blocks that the tests free later.
+    shared.run(f"{TORCH}\nmodel = Net().cuda(); train(model)")
     return shared
 
 
@@ -101,3 +102,20 @@ def test_jaxs_pool_sends_the_cell_to_the_kernel_only_once_it_is_large(gpu_kernel
     assert kernel.eval(WHERE) == ("ok", True)
     kernel.run("jax.device_put(np.zeros(1200 << 20, 'uint8')).block_until_ready().delete()")
     assert "JAX in the kernel holds" in kernel.run("%%rnnprofile\nsize = small.size").stderr
+
+
+def test_gpu_data_comes_back_through_a_file_when_ram_is_short(kernel):
+    kernel.run("source = torch.arange(70 << 20, dtype=torch.int32).to(torch.uint8)")
+    kernel.run("""
+        %%rnnprofile
+        tensors = __import__("sys").modules["rnn_profiler_magic.frameworks.torch.crossing.tensors"]
+        tensors._ROOM_FOR_COPIES = 2**40
+        data = source.cuda()
+        holder = type(tensors._on_the_host(data).base.obj).__name__
+    """)
+    assert kernel.eval(WHERE) == ("ok", True)
+    assert kernel.eval("holder, data.is_cuda, torch.equal(data.cpu(), source)") == (
+        "mmap",
+        True,
+        True,
+    )

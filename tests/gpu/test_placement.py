@@ -35,8 +35,11 @@ def test_the_current_gpu_and_its_memory_fraction_cross_both_ways(kernel):
     assert kernel.eval(f"{IS_GUARDED}, seen, ({SETTINGS})") == (True, (1, 0.5), (0, 1.0))
 
 
-def test_pinned_memory_stays_pinned_both_ways(kernel):
-    kernel.run("pinned = x.pin_memory(); address = pinned.data_ptr()")
+@pytest.mark.parametrize(
+    "pinned", ["x.pin_memory()", "torch.empty(x.shape, pin_memory=True).copy_(x)"]
+)
+def test_pinned_memory_stays_pinned_both_ways(kernel, pinned):
+    kernel.run(f"pinned = {pinned}; address = pinned.data_ptr()")
     kernel.run("%%rnnprofile\nseen = pinned.is_pinned(); pinned += 1; new = x.pin_memory()")
     assert kernel.eval(f"{IS_GUARDED}, seen, new.is_pinned(), x.is_pinned()") == (
         *(True, True, True, False),

@@ -88,3 +88,12 @@ def test_the_later_lines_of_a_frameworks_message_stay_out_of_the_cells_output(tm
     log.thread.join()
     assert "".join(shown) == "mine\n  and indented\n"
     assert log.text().count("[[node]]") == 2
+
+
+@pytest.mark.parametrize(
+    "status", ["CUBLAS_STATUS_EXECUTION_FAILED", "CUDNN_STATUS_NOT_INITIALIZED"]
+)
+def test_a_librarys_failure_is_put_down_to_the_guard_only_on_a_crowded_card(status):
+    error = f"RuntimeError: CUDA error: {status}"
+    assert not blames_the_guard(error, held_mib=110, free_mib=14_000)
+    assert blames_the_guard(error, held_mib=110, free_mib=400)

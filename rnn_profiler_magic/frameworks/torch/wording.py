@@ -69,7 +69,9 @@ class TorchWording(Wording):
         )
 
     def gpu_not_used(self, training: Training) -> str:
-        if training.fit.is_left_on_cpu:
+        # A run that an earlier release has saved holds this fact only as text.
+        is_stored_so = (training.fit.why_no_gpu or "").endswith("was never moved to it")
+        if training.fit.is_left_on_cpu or is_stored_so:
             return f'call `{training.names.model}.to("cuda")`, and move each batch there too'
         return super().gpu_not_used(training)
 

@@ -59,11 +59,14 @@ class _Kinds(dict[str, Kind]):
 
 
 def of_frameworks(name: str) -> tuple[Any, ...]:
-    """Join the loaded frameworks' tuples of this name.
+    """Join the frameworks' tuples of this name.
 
     A framework comes before those that it is built on, since its objects may be theirs too.
     """
-    parts = reversed(frameworks.parts("saved_kinds"))
+    loaded = set(map(frameworks.of_package, frameworks.loaded()))
+    # A loop may import a framework, so its kinds are there beforehand wherever they can be.
+    usable = (x for x in frameworks.FRAMEWORKS if x in loaded or not x.kinds_import_it)
+    parts = reversed([x.part("saved_kinds") for x in usable])
     return tuple(each for part in parts for each in getattr(part, name, ()))
 
 

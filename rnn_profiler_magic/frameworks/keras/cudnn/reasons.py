@@ -28,6 +28,8 @@ def _use(edit: Edit, text: str, remark: str = "") -> Reason:
     return Reason(edit.argument, text, f"use `{edit.source}`{remark}", edit.changes_maths)
 
 
+# The stand-in for JAX's cuDNN LSTM raises this. Keras raises it again as an error of its own.
+JAX_DTYPE_ERROR = "JAX's cuDNN LSTM takes only float32"
 # The first Keras version that has a cuDNN path, by flavour and family, or None if none has yet.
 _SINCE: dict[tuple[FlavourName, Family], tuple[int, int] | None] = {
     ("keras3-jax", "lstm"): (3, 14),
@@ -282,7 +284,7 @@ def _mask_text(scan: MaskScan) -> str:
 
 
 def of_error(survey: Survey, layer: LayerFacts) -> Reason:
-    if _jax_refuses_dtype(survey, layer):
+    if JAX_DTYPE_ERROR in (layer.error or ""):
         return Reason("dtype", f"{layer.error}.", 'give this layer `dtype="float32"`', True)
     if layer.demands_cudnn:
         text = "`use_cudnn=True` makes Keras raise an error instead of falling back."
@@ -291,17 +293,6 @@ def of_error(survey: Survey, layer: LayerFacts) -> Reason:
         edit = f"use `keras.layers.{(layer.cell_name or '').removeprefix('CuDNN')}`"
         return Reason("mask", f"{layer.cell_name} accepts no mask.", edit, False)
     return Reason("error", f"Calling it raised: {layer.error}", "fix that error first", False)
-
-
-def _jax_refuses_dtype(survey: Survey, layer: LayerFacts) -> bool:
-    """Return True if the layer gets as far as JAX's cuDNN LSTM, which takes only float32."""
-    is_ineligible = layer.masked or survey.settings or dict(layer.unusual).keys() - {"dropout"}
-    return (
-        survey.flavour == "keras3-jax"
-        and layer.family == "lstm"
-        and layer.dtype != "float32"
-        and not (layer.demands_cudnn and is_ineligible)
-    )
 
 
 def unexplained(layer: LayerFacts) -> Reason:

@@ -10,6 +10,7 @@ import jax
 
 from rnn_profiler_magic.common import nests
 from rnn_profiler_magic.common.patching import patched
+from rnn_profiler_magic.frameworks.keras.cudnn.reasons import JAX_DTYPE_ERROR
 from rnn_profiler_magic.frameworks.keras.keras3.dispatch import LoopingDispatch, rnn_module
 
 rnn = rnn_module("jax")
@@ -33,7 +34,7 @@ class JaxDispatch(LoopingDispatch):
             if {x.dtype.name, weights.dtype.name} != {"float32"}:
                 # Keras would catch a ValueError, but not JAX's real error, which comes later in
                 # lowering.
-                raise ArithmeticError(f"JAX's cuDNN LSTM takes only float32, not {x.dtype.name}")
+                raise ArithmeticError(f"{JAX_DTYPE_ERROR}, not {x.dtype.name}")
             on_cudnn()
             width = options["hidden_size"] * (2 if options["bidirectional"] else 1)
             return jax.numpy.zeros((*x.shape[:2], width), x.dtype), h, c

@@ -5,8 +5,11 @@ So views stay views, and a recurrent module's weights stay in the one buffer tha
 
 from __future__ import annotations
 
+import mmap
+import tempfile
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -20,7 +23,10 @@ from rnn_profiler_magic.common.recipe import (
     set_attributes,
 )
 from rnn_profiler_magic.frameworks.torch.crossing import graphs, placement
+from rnn_profiler_magic.telemetry.container import MemoryAllowance
 
+_CHUNK_BYTES = 2**26
+_ROOM_FOR_COPIES = 3  # This leaves room for the sender's copy, the receiver's and other work.
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 # This has each storage's device in the kernel, and whether it holds weights. Only its tensors can
 # tell either.
@@ -113,15 +119,34 @@ def _storage(storage: Any) -> Recipe:
     if size and storage.device.type == "cpu":
         raw = bytes_at(storage.data_ptr(), size, storage)  # `numpy()` would forbid resizing it.
         is_borrowed = not storage.resizable() and storage not in _arrived_with_own_bytes
-        is_pinned = not storage.resizable() and bool(torch.version.cuda and storage.is_pinned())
+        # `pin_memory()` makes a storage that cannot be resized, and it does not start CUDA.
+        may_be_pinned = torch.cuda.is_initialized() or not storage.resizable()
+        is_pinned = may_be_pinned and bool(torch.version.cuda and storage.is_pinned())
         if is_borrowed and place[0] == "cpu" and not (is_pinned and _has_one_user(storage)):
             # An array may be using the same memory, and may cross too.
             doubt = "is pinned memory with several views, and would not stay pinned"
             return Recipe(_storage_over, (raw,), doubt=doubt if is_pinned else None)
         data = ByValue(raw)
     elif size and storage.device.type != "meta":
-        data = ByValue(_as_bytes(storage).cpu().numpy())
+        data = ByValue(_on_the_host(_as_bytes(storage)))
     return Recipe(_make_storage, (size, *place, is_pinned), _fill_storage, (size, data))
+
+
+def _on_the_host(on_gpu: Any) -> Any:
+    """Copy a GPU's bytes into an array, which lies in a file if memory is short.
+
+    The receiver needs a copy too, and a GPU may hold more than the machine has room for.
+    """
+    if (
+        len(on_gpu) < _CHUNK_BYTES
+        or _ROOM_FOR_COPIES * len(on_gpu) < MemoryAllowance().free_bytes()
+    ):
+        return on_gpu.cpu().numpy()
+    with tempfile.TemporaryFile() as file:
+        for chunk in on_gpu.split(_CHUNK_BYTES):
+            file.write(chunk.cpu().numpy())
+        file.flush()
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
 
 
 def _has_one_user(storage: Any) -> bool:
