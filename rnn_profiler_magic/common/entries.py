@@ -1,6 +1,6 @@
 """Holds the contents of a container or an object, whole or as the changes that a cell has made.
 
-A recipe's `fill` gets either `Entries` or a `Difference`, and uses the same two methods on both. So
+A recipe's `fill` gets either `Entries` or `EntryChanges`, and uses the same two methods on both. So
 what the cell left alone is left alone in the notebook too, even if a thread or a generator there
 has changed it meanwhile.
 """
@@ -46,7 +46,7 @@ class Entries(NamedTuple):
 
 
 @dataclass
-class Difference:
+class EntryChanges:
     """What the cell has written and removed. A sequence's keys are positions."""
 
     written: Entries
@@ -55,7 +55,7 @@ class Difference:
     lengths: tuple[int, int] = (0, 0)  # before and after
 
     @classmethod
-    def between(cls, old: Entries, new: Entries, is_shared: Callable[[Any], bool]) -> Difference:
+    def between(cls, old: Entries, new: Entries, is_shared: Callable[[Any], bool]) -> EntryChanges:
         """Return the changes from `old` to `new`.
 
         `is_shared` says whether the other process has its own copy of a value. If it has none, the
@@ -94,11 +94,11 @@ class Difference:
         return items
 
 
-Contents = Entries | Difference
+Contents = Entries | EntryChanges
 
 
 def parts_of(state: Any, cls: type, depth: int = _DEEPEST_PART) -> Iterator[Any]:
-    """Yield each instance of `cls`, which is Entries or Difference, in a recipe's state."""
+    """Yield each instance of `cls`, which is Entries or EntryChanges, in a recipe's state."""
     if type(state) is cls:
         yield state
     elif type(state) is tuple and depth:

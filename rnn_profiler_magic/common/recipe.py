@@ -18,7 +18,7 @@ class Recipe(NamedTuple):
 
     Keeping the two apart lets cycles close, and lets the same `fill` patch the notebook's own
     object when the cell has changed it. So `fill` must replace the contents, not add to them.
-    Where `state` holds Entries, it then gets the cell's Difference in their place.
+    Where `state` holds Entries, it then gets the cell's EntryChanges in their place.
     Use tuples inside `args` and `state`: lists and dicts are tracked as objects of their own.
     """
 

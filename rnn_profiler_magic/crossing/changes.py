@@ -8,7 +8,7 @@ from array import array
 from typing import Any, NamedTuple
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.entries import ATOMS, Difference, Entries, parts_of, with_parts
+from rnn_profiler_magic.common.entries import ATOMS, Entries, EntryChanges, parts_of, with_parts
 from rnn_profiler_magic.common.recipe import Recipe
 from rnn_profiler_magic.crossing import leaves
 from rnn_profiler_magic.crossing.packing import Packer, is_inline
@@ -84,7 +84,7 @@ class Baseline:
         is_alike = len(before.entries) == len(list(parts_of(state, Entries)))
         if is_alike and (not is_recast or before.fill is recipe.fill):
             state = with_parts(
-                state, lambda now: Difference.between(next(each), now, self._is_shared)
+                state, lambda now: EntryChanges.between(next(each), now, self._is_shared)
             )
         fill = functools.partial(_recast, cls, recipe.fill) if is_recast else recipe.fill
         return recipe._replace(fill=fill, state=state)

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 
 from rnn_profiler_magic.common import faults
-from rnn_profiler_magic.common.entries import ATOMS, Difference, Entries
+from rnn_profiler_magic.common.entries import ATOMS, Entries, EntryChanges
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.recipe import (
     Address,
@@ -34,7 +34,7 @@ from rnn_profiler_magic.crossing.rules import code, names
 from rnn_profiler_magic.crossing.rules.finder import RecipeFinder, Untested
 from rnn_profiler_magic.seam import frameworks
 
-_INLINE = ATOMS - {float} | {Entries, Difference, range, slice, type(...), type(NotImplemented)}
+_INLINE = ATOMS - {float} | {Entries, EntryChanges, range, slice, type(...), type(NotImplemented)}
 _DEEPEST_TUPLE = 50
 _MANY_REFS = 1000
 
@@ -342,7 +342,7 @@ def _deep_tuples(value: Any) -> Iterator[int]:
     waiting = [(value, 1)]
     while waiting:
         obj, depth = waiting.pop()
-        if type(obj) is Difference:
+        if type(obj) is EntryChanges:
             waiting += [(obj.written, depth), (obj.removed, depth)]
         elif type(obj) in (tuple, Entries):
             waiting += [(each, depth + 1) for each in obj]

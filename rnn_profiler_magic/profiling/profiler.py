@@ -24,7 +24,7 @@ from rnn_profiler_magic.crossing import reach
 from rnn_profiler_magic.guard.messages import Outcome, Written
 from rnn_profiler_magic.guard.parent import device_choice
 from rnn_profiler_magic.guard.parent.guard import Conditions
-from rnn_profiler_magic.guard.parent.job import Job, Result
+from rnn_profiler_magic.guard.parent.job import Job, JobResult
 from rnn_profiler_magic.guard.parent.supervisor import Limits
 from rnn_profiler_magic.profiling import (
     gpu_room,
@@ -191,7 +191,7 @@ class Profiler:
             capture_fit=options.compare is not None,
         )
 
-    async def _watch(self, sampler: Sampler) -> Result:
+    async def _watch(self, sampler: Sampler) -> JobResult:
         record, options, job = self.record, self._options, self._job
         stall_s = _seconds_from("RNNPROFILE_STALL_SECONDS", 60)
         if job.is_guarded:
@@ -223,7 +223,7 @@ class Profiler:
             return await self._retried(result, plan, dataclasses.replace(conditions, limits=limits))
         return result
 
-    async def _retried(self, crash: Result, plan: Plan, conditions: Conditions) -> Result:
+    async def _retried(self, crash: JobResult, plan: Plan, conditions: Conditions) -> JobResult:
         record, job = self.record, self._job
         diagnosis = of_run.diagnosis(crash.ended, job.terms)
         if diagnosis is None or not diagnosis.suspects_cudnn:
@@ -243,7 +243,7 @@ class Profiler:
         )
         return await job.attempt(plan, conditions)
 
-    def _compare(self, result: Result) -> None:
+    def _compare(self, result: JobResult) -> None:
         options, record = self._options, self.record
         if options.compare is None:
             return

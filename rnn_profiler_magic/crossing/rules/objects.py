@@ -11,7 +11,7 @@ from typing import Any
 
 import cloudpickle
 
-from rnn_profiler_magic.common.entries import Contents, Difference, Entries
+from rnn_profiler_magic.common.entries import Contents, Entries, EntryChanges
 from rnn_profiler_magic.common.ownership import is_users
 from rnn_profiler_magic.common.recipe import (
     CannotCross,
@@ -93,7 +93,7 @@ def _fill_whole(obj: Any, state: tuple[Any, ...]) -> None:
     own = members(obj)
     if fill is not None and (type(crossing) is Entries or any(own.get(x) is None for x in stuck)):
         fill(obj, reduced)
-        if type(crossing) is Difference:
+        if type(crossing) is EntryChanges:
             set_attributes(obj, Entries.of({k: v for k, v in own.items() if v is not None}))
     kept = {name: value for name, value in members(obj).items() if name in stuck}
     set_attributes(obj, crossing)
@@ -159,7 +159,7 @@ def _fill_reduced(obj: Any, contents: tuple[Any, ...]) -> None:
         obj.append(item)
     for key, value in dict_items:
         obj[key] = value
-    if type(state) in (Entries, Difference):
+    if type(state) in (Entries, EntryChanges):
         set_attributes(obj, state)
     elif state is not None and (setter := setter or getattr(type(obj), "__setstate__", None)):
         _set_state(obj, state, setter, filled)
@@ -179,7 +179,7 @@ def _set_state(obj: Any, state: Any, setter: Any, filled: Contents) -> None:
     before = members(obj)
     # The setter gets a copy, since many classes keep or empty the dict that they are given.
     setter(obj, dict(state) if type(state) is dict else state)
-    if type(filled) is Difference:
+    if type(filled) is EntryChanges:
         after, blanked = members(obj), filled.removed
         erased = {
             name: value

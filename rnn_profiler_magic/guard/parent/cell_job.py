@@ -14,7 +14,7 @@ from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent import in_kernel
 from rnn_profiler_magic.guard.parent.guard import Conditions
 from rnn_profiler_magic.guard.parent.guarded_cell import GuardedCell, NotGuarded
-from rnn_profiler_magic.guard.parent.job import Job, Result
+from rnn_profiler_magic.guard.parent.job import Job, JobResult
 from rnn_profiler_magic.record.events import MovedToKernel
 from rnn_profiler_magic.seam import frameworks
 
@@ -53,7 +53,7 @@ class CellJob(Job):
             return "a cell with exactly this text (the kernel is not told the notebook's name)"
         return "this notebook"
 
-    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+    async def attempt(self, plan: Plan, conditions: Conditions) -> JobResult:
         if self.is_guarded:
             cell = GuardedCell(self, self.namespace, self.hidden, insists=self.where == "guard")
             try:

@@ -28,7 +28,7 @@ from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent import launch
 from rnn_profiler_magic.guard.parent.cell_server import CellServer
 from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
-from rnn_profiler_magic.guard.parent.job import Job, Result, ended_by
+from rnn_profiler_magic.guard.parent.job import Job, JobResult, ended_by
 from rnn_profiler_magic.record.events import Ended, Position
 from rnn_profiler_magic.seam import framework_objects
 from rnn_profiler_magic.telemetry.container import MemoryAllowance
@@ -50,7 +50,7 @@ class GuardedCell:
         self._has_begun = False
         self._doubts: list[str] = []  # the obstacles that --guard has overruled
 
-    def run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> Result:
+    def run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> JobResult:
         try:
             with contextlib.closing(self._end):
                 result = self._run(shell, plan, conditions)
@@ -63,7 +63,7 @@ class GuardedCell:
             raise NotGuarded(f"the hand-over failed ({_death(result.ended)})")
         return result
 
-    def _run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> Result:
+    def _run(self, shell: m.ShellConfig, plan: Plan, conditions: Conditions) -> JobResult:
         record, end, code = conditions.record, self._end, self._job.code
         self._judge(checks.of_text(code.tree, end.table.namespace))
         if conditions.gpu_obstacle and end.uses_a_framework(code.tree):
@@ -101,7 +101,7 @@ class GuardedCell:
                 ended = ended_by(
                     outcome, None, record.now(), f"{guard.child.log.text()}\n{reply.error}"
                 )
-                return Result(_with_no_work(ended), outcome)
+                return JobResult(_with_no_work(ended), outcome)
             server.close()
             outcome = end.apply(reply)
             if suspicion := end.suspicion(outcome.error):
@@ -110,7 +110,7 @@ class GuardedCell:
                 record.note(note)
             log = guard.child.log.text()
             ended = ended_by(outcome, supervisor.stopped_for(), record.now(), log)
-            return Result(ended, outcome, server.captured)
+            return JobResult(ended, outcome, server.captured)
 
     def _judge(self, obstacles: Iterable[Obstacle]) -> None:
         for obstacle in obstacles:
@@ -130,16 +130,16 @@ class GuardedCell:
         return m.GetReady(Surroundings.read().on_devices(devices), packages)
 
 
-def _after_a_death(ended: Ended, raised: m.Outcome | None) -> Result:
+def _after_a_death(ended: Ended, raised: m.Outcome | None) -> JobResult:
     """Return the result for a child that died, with the cell's own error first if it raised one.
 
     A framework may abort when it reads from a failed GPU, after the error that tells the cause.
     """
     if raised is None or ended.status != "crashed":
-        return Result(ended)
+        return JobResult(ended)
     own = ended_by(raised, None, ended.time_s)
     error = "\n".join(filter(None, (own.error, ended.error)))
-    return Result(dataclasses.replace(ended, error=error, user_line=own.user_line), raised)
+    return JobResult(dataclasses.replace(ended, error=error, user_line=own.user_line), raised)
 
 
 def _with_no_work(ended: Ended) -> Ended:

@@ -18,14 +18,16 @@ from rnn_profiler_magic.guard import execution
 from rnn_profiler_magic.guard.messages import CapturedFit, Code
 from rnn_profiler_magic.guard.parent import last_words, launch
 from rnn_profiler_magic.guard.parent.guard import Conditions
-from rnn_profiler_magic.guard.parent.job import Result, ended_by
+from rnn_profiler_magic.guard.parent.job import JobResult, ended_by
 from rnn_profiler_magic.guard.watching import watching
 from rnn_profiler_magic.record.events import Status
 from rnn_profiler_magic.seam import gpu_memory
 from rnn_profiler_magic.telemetry.host import with_descendants
 
 
-async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Conditions) -> Result:
+async def run(
+    code: Code, namespace: dict[str, Any], plan: Plan, conditions: Conditions
+) -> JobResult:
     record, timeout_s = conditions.record, conditions.limits.timeout_s
     captured: list[CapturedFit] = []
     timed_out, requests = threading.Event(), interrupts.Interrupts()
@@ -64,7 +66,7 @@ async def run(code: Code, namespace: dict[str, Any], plan: Plan, conditions: Con
         ended = dataclasses.replace(ended, status="interrupted")
     if ended.status == "error" and gpu_memory.read_error():
         ended = dataclasses.replace(ended, gpu_failed=True)
-    return Result(ended, outcome, captured[0] if captured else None)
+    return JobResult(ended, outcome, captured[0] if captured else None)
 
 
 def _detached(message: CapturedFit) -> CapturedFit:

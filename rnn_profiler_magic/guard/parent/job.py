@@ -26,7 +26,7 @@ class Frontend(Protocol):
 
 
 @dataclass
-class Result:
+class JobResult:
     ended: Ended
     outcome: Outcome | None = None
     captured: CapturedFit | None = None
@@ -79,7 +79,7 @@ class Job(abc.ABC):
         return {}
 
     @abc.abstractmethod
-    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+    async def attempt(self, plan: Plan, conditions: Conditions) -> JobResult:
         """Run the job once. Raise CellNotStarted if it must be guarded but cannot be."""
 
 

@@ -22,7 +22,7 @@ from rnn_profiler_magic.common.job_terms import SCRIPT, JobTerms
 from rnn_profiler_magic.crossing.settings import Surroundings
 from rnn_profiler_magic.guard import messages as m
 from rnn_profiler_magic.guard.parent.guard import Conditions, Guard
-from rnn_profiler_magic.guard.parent.job import Job, Result, ended_by
+from rnn_profiler_magic.guard.parent.job import Job, JobResult, ended_by
 from rnn_profiler_magic.guard.parent.launch import Preparation
 from rnn_profiler_magic.telemetry.host import ProcessTree
 
@@ -45,7 +45,7 @@ class ScriptJob(Job):
     def facts(self) -> dict[str, str]:
         return {"script": os.path.basename(self.code.filename)}
 
-    async def attempt(self, plan: Plan, conditions: Conditions) -> Result:
+    async def attempt(self, plan: Plan, conditions: Conditions) -> JobResult:
         conditions.warn_of_the_guard()
         said, captured = m.Outcome(), None
 
@@ -80,10 +80,10 @@ class ScriptJob(Job):
             code, stopped_for = supervisor.own_exit_code(), supervisor.stopped_for()
             # A library that fails may call exit(1). That is a crash, unlike os._exit(0).
             if code is None or (code and not said.error_text and not stopped_for):
-                return Result(supervisor.ending(), captured=captured)
+                return JobResult(supervisor.ending(), captured=captured)
             outcome = dataclasses.replace(said, value=code)
             ended = ended_by(outcome, stopped_for, conditions.record.now(), guard.child.log.text())
-            return Result(ended, outcome, captured)
+            return JobResult(ended, outcome, captured)
 
 
 def _has_written(tree: ProcessTree) -> Callable[[], bool]:
