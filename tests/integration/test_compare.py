@@ -131,7 +131,9 @@ def test_the_advice_for_a_loop_and_for_a_loader_keeps_the_results(torch_kernel):
     assert torch_kernel.eval("[compare(m, Advised(m), x).is_same for m in loops]") == [True, True]
     torch_kernel.run("""
         from rnn_profiler_magic.frameworks.torch import wording
-        advised = eval(f"dict({', '.join(re.findall('`([a-z_]+=[^`]+)`', wording._for_loader(False)))})")
+        from types import SimpleNamespace
+        edit = wording.WORDING.input_bound(SimpleNamespace(fit=SimpleNamespace(prefetches=False)))
+        advised = eval(f"dict({', '.join(re.findall('`([a-z_]+=[^`]+)`', edit))})")
         def orders(**options):
             torch.manual_seed(0)
             loader = DataLoader(range(9), 9, shuffle=True, **options)
