@@ -27,11 +27,6 @@ BEYOND_THE_STANDIN = {
     "keras3-jax": set(),
     "keras3-torch": {"conv_lstm"},
 }
-# These flavours take over a second for a row, so they try all only with $RNNPROFILE_ALL_ROWS.
-USUAL_ROWS = {
-    "tf_keras": {"gru", "act_relu", "device_cpu", "v1_cudnn_lstm"},
-    "keras3-jax": {"lstm", "gru", "bi_lstm", "mixed_float16"},
-}
 
 
 @pytest.fixture(scope="module", params=FLAVOURS)
@@ -49,8 +44,6 @@ def rows_to_try(kernel):
         names.remove("jit_compile")  # torch.compile takes minutes and cannot be traced
     if kernel.is_real:
         return names
-    if kernel.flavour in USUAL_ROWS and not os.environ.get("RNNPROFILE_ALL_ROWS"):
-        return [name for name in names if name in USUAL_ROWS[kernel.flavour]]
     return [name for name in names if name not in BEYOND_THE_STANDIN[kernel.flavour]]
 
 
@@ -74,6 +67,7 @@ def predicted_and_called(kernel, name):
 
 
 @pytest.mark.standin_only
+@pytest.mark.timeout(1200)  # It trains about fifty models, beside CI's other environments.
 def test_predicted_matches_the_call_log(kernel):
     expected = {x: truth_table.ROWS[x]["expect"][kernel.flavour] for x in rows_to_try(kernel)}
     assert set(expected.values()) >= {"cudnn", "generic"}
