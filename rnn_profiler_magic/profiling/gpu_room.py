@@ -18,6 +18,7 @@ from rnn_profiler_magic.record import events as e
 from rnn_profiler_magic.record.record import Record
 from rnn_profiler_magic.record.summary import Summary
 from rnn_profiler_magic.seam import cuda_driver, gpu_memory
+from rnn_profiler_magic.seam.gauges import total_bytes
 from rnn_profiler_magic.telemetry.sampler import Sampler
 
 _LEAST_SHARE = 0.75  # A guarded cell must get at least this share of a plain cell's memory.
@@ -95,10 +96,10 @@ def _shares(sampler: Sampler, time_s: float) -> Iterator[_Share]:
         processes = sampler.memory_by_process(gpu)
         measured = processes.get(os.getpid())
         bounds = [total - free, max(processes.values(), default=total)]
-        if (pooled := _total([x.pool_bytes for _, x in pools])) is not None:
+        if (pooled := total_bytes([x.pool_bytes for _, x in pools])) is not None:
             bounds.append(pooled + _CONTEXT_BYTES)
         held = measured or min(bounds)
-        limit = _total([x.limit_bytes for _, x in pools]) or total
+        limit = total_bytes([x.limit_bytes for _, x in pools]) or total
         yield _Share(
             e.KernelHeld(
                 time_s, gpu=gpu.index, held_bytes=held, is_measured=bool(measured), free_bytes=free
@@ -107,7 +108,3 @@ def _shares(sampler: Sampler, time_s: float) -> Iterator[_Share]:
             plain_bytes=min(limit + _CONTEXT_BYTES, free + held),
             guarded_bytes=min(limit + _CONTEXT_BYTES, free),
         )
-
-
-def _total(sizes: list[int | None]) -> int | None:
-    return None if None in sizes else sum(filter(None, sizes))

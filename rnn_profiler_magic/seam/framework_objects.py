@@ -71,7 +71,8 @@ def preload() -> None:
     for package in frameworks.loaded():
         with faults.expected():
             watching = frameworks.of_package(package).part("watching")
-            getattr(watching, "preload", str)(package)
+            if hasattr(watching, "preload"):
+                watching.preload(package)
 
 
 def running() -> tuple[str, ...]:
@@ -101,9 +102,8 @@ def become_child(on_failure: Callable[[str], object]) -> None:
         with faults.contained(f"{title} could not be prepared for the guard", on_failure):
             _optional(_adapter(package.__name__), "become_child")
 
-    for framework in frameworks.FRAMEWORKS:
-        for package in framework.packages:
-            wrapt.register_post_import_hook(prepare, package)
+    for package in frameworks.PACKAGES:
+        wrapt.register_post_import_hook(prepare, package)
 
 
 def parting_notes() -> list[str]:

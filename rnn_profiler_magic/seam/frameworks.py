@@ -79,6 +79,11 @@ def loaded() -> list[str]:
     return [package for package in PACKAGES if hasattr(sys.modules.get(package), "__version__")]
 
 
+def loaded_rows() -> list[Framework]:
+    """Return each framework of which a package is loaded."""
+    return list(dict.fromkeys(map(of_package, loaded())))
+
+
 def of_package(package: str) -> Framework:
     return next(x for x in FRAMEWORKS if package in (*x.packages, *x.trainers))
 
@@ -95,8 +100,7 @@ def of_flavour(flavour: str | None) -> Framework | None:
 
 def parts(name: str) -> list[Any]:
     """Return this part of each loaded framework that has it."""
-    found = (x.part(name) for x in dict.fromkeys(map(of_package, loaded())))
-    return [part for part in found if part is not None]
+    return [part for x in loaded_rows() if (part := x.part(name)) is not None]
 
 
 def all_parts(name: str) -> list[Any]:

@@ -8,6 +8,11 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 
+def total_bytes(sizes: list[int | None]) -> int | None:
+    """Return the sum, or None if any of the sizes is unknown."""
+    return None if None in sizes else sum(filter(None, sizes))
+
+
 class GpuMemory(NamedTuple):
     """Holds the framework's own counters. The peak and the limit are of its fullest GPU."""
 
@@ -19,13 +24,12 @@ class GpuMemory(NamedTuple):
 
     @classmethod
     def of_all(cls, gpus: Sequence[GpuMemory]) -> GpuMemory:
-        def total(values: list[int | None]) -> int | None:
-            return sum(filter(None, values)) if values and None not in values else None
-
-        fullest = max(gpus, key=lambda x: (x.peak_bytes or 0) / (x.limit_bytes or 1), default=cls())
+        if not gpus:
+            return cls()
+        fullest = max(gpus, key=lambda x: (x.peak_bytes or 0) / (x.limit_bytes or 1))
         return fullest._replace(
-            tensors_bytes=total([x.tensors_bytes for x in gpus]),
-            pool_bytes=total([x.pool_bytes for x in gpus]),
+            tensors_bytes=total_bytes([x.tensors_bytes for x in gpus]),
+            pool_bytes=total_bytes([x.pool_bytes for x in gpus]),
         )
 
 

@@ -34,14 +34,15 @@ def empty_caches() -> None:
     """Give back the memory that no tensor uses, in each framework that is able to."""
     for memory in frameworks.parts("memory"):
         with faults.expected():  # An earlier CUDA error makes every call fail.
-            getattr(memory, "empty_cache", bool)()
+            if hasattr(memory, "empty_cache"):
+                memory.empty_cache()
 
 
 def pools(gpu: int) -> list[tuple[str, GpuMemory]]:
     """Return each pool that a framework has on this GPU, with the framework's name."""
     return [
         (framework.title, pool)
-        for framework in dict.fromkeys(map(frameworks.of_package, frameworks.loaded()))
+        for framework in frameworks.loaded_rows()
         if (memory := framework.part("memory"))
         for ordinal, pool in memory.of_each_gpu()
         if ordinal == gpu

@@ -9,13 +9,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-CHOSEN = "RNNPROFILE_CHOSEN_GPUS"  # the kernel's numbers for the child's GPUs; empty for none
+CHOSEN = "RNNPROFILE_CHOSEN_GPUS"  # It lists the child's GPUs by the kernel's numbers.
 
 _weights_came_from: dict[int, int] = {}
 
 
 def chosen(environ: Mapping[str, str] = os.environ) -> list[int] | None:
-    """None where this process has the kernel's own GPUs."""
+    """Return the kernel's numbers for this process's GPUs, or None if it has the kernel's own."""
     text = environ.get(CHOSEN)
     return None if text is None else [int(number) for number in text.split(",") if number]
 

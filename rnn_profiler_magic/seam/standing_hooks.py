@@ -36,6 +36,6 @@ def remove() -> None:
 def _hook(patches: contextlib.ExitStack, package: Any) -> None:
     if patches is not _patches:  # wrapt cannot take back a hook that waits for an import.
         return
-    with faults.contained():  # the verdict or the hand-over that needs the note does without it
+    with faults.contained():  # A verdict or hand-over can do without the note.
         if hooks := frameworks.of_package(package.__name__).part("hooks"):
             hooks.install(package, patches)

@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -17,16 +18,29 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip("values and speed need a real GPU"))
 
 
-@pytest.fixture
-def gpu_kernel(tmp_path):
-    """Starts kernels, each on a stand-in of its own. It takes `start_gpu_kernel`'s arguments."""
+@contextlib.contextmanager
+def _kernels_in(parent):
     started = []
 
     def start(flavour, *arguments, **options):
-        folder = tmp_path / f"kernel-{len(started)}"
+        folder = parent / f"kernel-{len(started)}"
         started.append(start_gpu_kernel(folder, flavour, *arguments, **options))
         return started[-1]
 
     yield start
     for kernel in started:
         kernel.close()
+
+
+@pytest.fixture
+def gpu_kernel(tmp_path):
+    """Starts kernels, each on a stand-in of its own. It takes `start_gpu_kernel`'s arguments."""
+    with _kernels_in(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def module_gpu_kernel(tmp_path_factory):
+    """As `gpu_kernel`, for kernels that a module's tests share."""
+    with _kernels_in(tmp_path_factory.mktemp("gpu")) as start:
+        yield start

@@ -1,7 +1,6 @@
 """A failure of the GPU, in each kind of call and at each phase, is reported as what it is."""
 
 import pytest
-from gpu_kernels import start_gpu_kernel
 from gpu_notebooks import KERAS, TORCH
 
 pytestmark = pytest.mark.standin_only
@@ -11,11 +10,10 @@ UNTOUCHED = "so no work came back. The notebook's variables are untouched."
 
 def shared_kernel_of(flavour, first_cell):
     @pytest.fixture(scope="module")
-    def shared(tmp_path_factory):
-        kernel = start_gpu_kernel(tmp_path_factory.mktemp("faults"), flavour)
+    def shared(module_gpu_kernel):
+        kernel = module_gpu_kernel(flavour)
         kernel.run(first_cell)
-        yield kernel
-        kernel.close()
+        return kernel
 
     return shared
 

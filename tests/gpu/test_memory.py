@@ -1,18 +1,15 @@
 """A profiled cell gets the GPU memory that a plain one would."""
 
 import pytest
-from gpu_kernels import start_gpu_kernel
 from gpu_notebooks import KERAS, TORCH
 
 pytestmark = pytest.mark.standin_only  # The sizes are chosen for its card.
-WHERE = "last_run().status, last_run()._summary.is_guarded"
+WHERE = "last_run().status, last_run().is_guarded"
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    kernel = start_gpu_kernel(tmp_path_factory.mktemp("memory"), "torch", mib=4096)
-    yield kernel
-    kernel.close()
+def shared(module_gpu_kernel):
+    return module_gpu_kernel("torch", mib=4096)
 
 
 @pytest.fixture

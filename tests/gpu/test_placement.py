@@ -1,19 +1,16 @@
 """What is on which device, and the settings of a GPU, are the same on both sides of the guard."""
 
 import pytest
-from gpu_kernels import start_gpu_kernel
 from gpu_notebooks import KERAS, TORCH
 
-IS_GUARDED = "last_run()._summary.is_guarded"
+IS_GUARDED = "last_run().is_guarded"
 SETTINGS = "torch.cuda.current_device(), round(torch.cuda.get_per_process_memory_fraction(1), 3)"
 VERDICTS = "[(x.kernel, x.evidence, x.device) for x in last_run().layers]"
 
 
 @pytest.fixture(scope="module")
-def two_cards(tmp_path_factory):
-    kernel = start_gpu_kernel(tmp_path_factory.mktemp("placement"), "torch", gpus=2)
-    yield kernel
-    kernel.close()
+def two_cards(module_gpu_kernel):
+    return module_gpu_kernel("torch", gpus=2)
 
 
 @pytest.fixture
@@ -96,14 +93,12 @@ def test_the_gpus_seed_and_generator_cross_before_the_kernel_has_started_cuda(gp
 
 
 @pytest.fixture(scope="module")
-def on_tensorflow(tmp_path_factory):
+def on_tensorflow(module_gpu_kernel):
     """With memory growth from the notebook, and not from the environment."""
-    folder = tmp_path_factory.mktemp("tensorflow")
-    kernel = start_gpu_kernel(folder, "keras3-tensorflow", gpus=2, TF_FORCE_GPU_ALLOW_GROWTH="")
+    kernel = module_gpu_kernel("keras3-tensorflow", gpus=2, TF_FORCE_GPU_ALLOW_GROWTH="")
     kernel.run(f"{KERAS}\ngpus = tf.config.list_physical_devices('GPU')")
     kernel.run("for gpu in gpus: tf.config.experimental.set_memory_growth(gpu, True)")
-    yield kernel
-    kernel.close()
+    return kernel
 
 
 def test_memory_growth_crosses(on_tensorflow):

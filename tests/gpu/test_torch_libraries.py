@@ -1,7 +1,6 @@
 """The ways in which people train torch models on a GPU all work under the guard."""
 
 import pytest
-from gpu_kernels import start_gpu_kernel
 from gpu_notebooks import TORCH
 from kernels import require
 
@@ -25,7 +24,7 @@ loader = DataLoader(data, 4, num_workers=2, pin_memory=True)
 model = Net().cuda()
 """
 FOUND = """(
-    last_run()._summary.is_guarded,
+    last_run().is_guarded,
     len(last_run().steps),
     [(x.kernel, x.evidence) for x in last_run().layers],
     last_run().notes,
@@ -34,12 +33,11 @@ AS_EXPECTED = (True, 12, [("cudnn", "observed")], [])
 
 
 @pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
+def kernel(module_gpu_kernel):
     require("lightning")
-    kernel = start_gpu_kernel(tmp_path_factory.mktemp("libraries"), "torch")
+    kernel = module_gpu_kernel("torch")
     kernel.run(TORCH + SETUP)
-    yield kernel
-    kernel.close()
+    return kernel
 
 
 def test_lightning_with_mixed_precision_and_workers(kernel):

@@ -13,11 +13,12 @@ from rnn_profiler_magic.crashes.causes import (
     mistakes,
     process,
     slowdowns,
+    workers,
 )
 
 # If two signatures of one rank match the same message, the earlier one wins. So narrow causes go
 # before broad ones, both in this list and within each file.
-_FILES = (mistakes, cudnn_limits, machine, gpu_setup, gpu, process, slowdowns)
+_FILES = (mistakes, cudnn_limits, machine, gpu_setup, gpu, workers, process, slowdowns)
 
 CAUSES = {name: cause for file in _FILES for name, cause in file.CAUSES.items()}
 SIGNATURES = tuple(replace(x, cause=name) for name in CAUSES for x in CAUSES[name].signatures)

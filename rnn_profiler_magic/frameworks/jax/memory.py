@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import jax
-from jax._src import xla_bridge
 
+from rnn_profiler_magic.frameworks.jax import objects
 from rnn_profiler_magic.seam.gauges import GpuMemory
 
 _COUNTERS = ("bytes_in_use", "pool_bytes", "peak_bytes_in_use", "bytes_limit")
@@ -14,6 +14,6 @@ def of_each_gpu() -> list[tuple[int, GpuMemory]]:
     """Return CUDA's number and the counters of each GPU, once JAX has started."""
     return [
         (device.local_hardware_id, GpuMemory(*map((device.memory_stats() or {}).get, _COUNTERS)))
-        for device in (jax.local_devices() if xla_bridge._backends else ())
+        for device in (jax.local_devices() if objects.has_started() else ())
         if device.platform == "gpu"
     ]

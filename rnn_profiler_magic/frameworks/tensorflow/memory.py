@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
+from rnn_profiler_magic.frameworks.tensorflow import objects
 from rnn_profiler_magic.seam.gauges import GpuMemory
 
 
@@ -13,7 +13,7 @@ def of_each_gpu() -> list[tuple[int, GpuMemory]]:
 
     TensorFlow reports no pool size, and a limit only where the user has set one.
     """
-    if getattr(context.context_safe(), "_context_handle", None) is None:
+    if not objects.is_running():
         return []
     cards = tf.config.list_physical_devices("GPU")
     limits = [

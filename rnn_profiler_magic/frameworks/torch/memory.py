@@ -10,15 +10,14 @@ from rnn_profiler_magic.seam.gauges import GpuMemory
 
 def of_each_gpu() -> list[tuple[int, GpuMemory]]:
     """Return the counters of each GPU on which torch holds memory, with CUDA's number for it."""
-    cuda = torch.cuda
-    count = cuda.device_count() if cuda.is_initialized() else 0
-    return [(gpu, _memory(gpu)) for gpu in range(count) if cuda.memory_reserved(gpu)]
+    limited = fractions()
+    return [(gpu, _memory(gpu, limited.get(gpu, 1.0))) for gpu in _gpus_with_memory()]
 
 
 def empty_cache() -> None:
     """Empty the cache, after waiting for every stream, whose results are about to be read."""
-    if gpus := of_each_gpu():
-        for gpu, _ in gpus:
+    if gpus := _gpus_with_memory():
+        for gpu in gpus:
             torch.cuda.synchronize(gpu)
         torch.cuda.empty_cache()
 
@@ -26,7 +25,7 @@ def empty_cache() -> None:
 def read_error(gpu: int) -> str | None:
     """Return the error that keeps anything from being read from this GPU, if there is one."""
     try:
-        if torch.cuda.is_initialized() and torch.cuda.memory_reserved(gpu):
+        if gpu in _gpus_with_memory():
             torch.empty(1, device=f"cuda:{gpu}").cpu()
     except RuntimeError as error:
         return None if "out of memory" in str(error) else str(error).partition("\n")[0]
@@ -50,11 +49,16 @@ def can_read_fractions() -> bool:
     return hasattr(torch.cuda, "get_per_process_memory_fraction")
 
 
-def _memory(gpu: int) -> GpuMemory:
+def _gpus_with_memory() -> list[int]:
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    return [gpu for gpu in range(count) if torch.cuda.memory_reserved(gpu)]
+
+
+def _memory(gpu: int, fraction: float) -> GpuMemory:
     cuda = torch.cuda
     return GpuMemory(
         tensors_bytes=cuda.memory_allocated(gpu),
         pool_bytes=cuda.memory_reserved(gpu),
         peak_bytes=cuda.max_memory_allocated(gpu),
-        limit_bytes=int(fractions().get(gpu, 1.0) * cuda.get_device_properties(gpu).total_memory),
+        limit_bytes=int(fraction * cuda.get_device_properties(gpu).total_memory),
     )

@@ -96,11 +96,10 @@ class GuardedCell:
                 return _after_a_death(supervisor.ending(), server.raised)
             # End the child first, so that its GPU memory is free for the results.
             guard.child.close()
+            log = guard.child.log.text()
             if isinstance(reply, m.GpuFailed):
                 outcome = server.raised or m.Outcome(error_text=reply.error)
-                ended = ended_by(
-                    outcome, None, record.now(), f"{guard.child.log.text()}\n{reply.error}"
-                )
+                ended = ended_by(outcome, None, record.now(), f"{log}\n{reply.error}")
                 return JobResult(_with_no_work(ended), outcome)
             server.close()
             outcome = end.apply(reply)
@@ -108,7 +107,6 @@ class GuardedCell:
                 outcome.traceback = [*(outcome.traceback or []), "", f"rnnprofile: {suspicion}"]
             for note in end.notes:
                 record.note(note)
-            log = guard.child.log.text()
             ended = ended_by(outcome, supervisor.stopped_for(), record.now(), log)
             return JobResult(ended, outcome, server.captured)
 

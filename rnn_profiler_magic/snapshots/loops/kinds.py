@@ -63,7 +63,7 @@ def of_frameworks(name: str) -> tuple[Any, ...]:
 
     A framework comes before those that it is built on, since its objects may be theirs too.
     """
-    loaded = set(map(frameworks.of_package, frameworks.loaded()))
+    loaded = frameworks.loaded_rows()
     # A loop may import a framework, so its kinds are there beforehand wherever they can be.
     usable = (x for x in frameworks.FRAMEWORKS if x in loaded or not x.kinds_import_it)
     parts = reversed([x.part("saved_kinds") for x in usable])
